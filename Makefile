@@ -1,0 +1,52 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
+CXX_SOURCES := $(shell find native bench tests -name '*.cpp' -o -name '*.hpp' 2>/dev/null)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo test test-full lint format crds bench clean
+
+setup: .venv/.installed
+
+.venv/.build-tools: constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --quiet scikit-build-core nanobind cmake ninja
+	touch $@
+
+# Without build isolation, build/ is reused and a change to one C++ file compiles one file.
+.venv/.installed: .venv/.build-tools pyproject.toml native/CMakeLists.txt $(filter native/%,$(CXX_SOURCES))
+	$(PIP) --no-build-isolation --config-settings cmake.define.DATADIST_WERROR=ON \
+		--editable '.[dev]' | sed '/^Requirement already satisfied/d'
+	touch $@
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest -m 'not slow'
+
+test-full: lint
+	$(BIN)/pytest
+
+format: setup
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+crds: setup
+	$(BIN)/python -m pd_api.crd crds charts/pdcluster/crds
+
+bench: setup
+	$(BIN)/python -m bench.pull_bandwidth
+
+clean:
+	rm -rf .venv build

@@ -1,0 +1,16 @@
+"""How an engine talks to its node's agent. Standard library only, so it fits any engine image."""
+
+from pd_attach.client import AgentClient, AgentConfig, BlockUse
+from pd_attach.pool import HostPool
+from pd_attach.protocol import AgentError, Lease, PoolLayout, prompt_tag
+
+__all__ = [
+    "AgentClient",
+    "AgentConfig",
+    "AgentError",
+    "BlockUse",
+    "HostPool",
+    "Lease",
+    "PoolLayout",
+    "prompt_tag",
+]

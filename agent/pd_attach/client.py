@@ -1,0 +1,254 @@
+"""The engine's side: stay attached, publish and pull, and know when blocks are free again."""
+
+import itertools
+import logging
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from pd_attach.connection import Connection
+from pd_attach.protocol import (
+    NOT_ATTACHED,
+    SUCCESS,
+    TIMEOUT,
+    AgentError,
+    Lease,
+    Message,
+    PoolLayout,
+)
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+RETRY_SECONDS = (0.1, 0.2, 0.5, 1.0)
+TICK_SECONDS = 0.1
+# The agent enforces the transfer timeout; this much later we take it for frozen.
+SILENCE_MARGIN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    socket: Path
+    token_file: Path
+    link_key_file: Path
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        """The paths that the operator gives an engine pod, or None outside one."""
+        if "PD_AGENT_SOCKET" not in os.environ:
+            return None
+        names = ("PD_AGENT_SOCKET", "PD_AGENT_TOKEN_FILE", "PD_LINK_KEY_FILE")
+        return cls(*(Path(os.environ[name]) for name in names))
+
+
+def _started() -> Future[Any]:
+    """A future that a waiter cannot cancel: giving up does not stop the agent."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+@dataclass(frozen=True)
+class BlockUse(Generic[T]):
+    """An operation that lends blocks to the agent.
+
+    `outcome` ends by the deadline, with a value or an AgentError. `free` ends when the agent no
+    longer reads or writes the blocks, which may be later: keep them out of use until then.
+    Callbacks run on the client's threads and must not block.
+    """
+
+    outcome: Future[T] = field(default_factory=_started)
+    free: Future[None] = field(default_factory=_started)
+
+
+@dataclass(frozen=True)
+class _Call:
+    use: BlockUse[Any]
+    deadline: float
+
+
+class AgentClient:
+    """Keeps one pool attached, through agent restarts. No method but `close` blocks."""
+
+    def __init__(
+        self, config: AgentConfig, pool_fd: int, layout: PoolLayout, fingerprint: Mapping[str, str]
+    ) -> None:
+        self._config = config
+        self._pool_fd = pool_fd
+        self._pool = {"layout": asdict(layout), "fingerprint": dict(fingerprint)}
+        # Reentrant, because a future's callback may call us back.
+        self._lock = threading.RLock()
+        self._connection: Connection | None = None
+        self._settings: Message | None = None
+        self._call_ids = itertools.count(1)
+        self._calls: dict[int, _Call] = {}
+        self._published: dict[Lease, Future[None]] = {}
+        self._renew_at: dict[Lease, float] = {}
+        self._closing = threading.Event()
+        self._receiver = threading.Thread(target=self._stay_attached, name="pd-attach", daemon=True)
+        self._receiver.start()
+        threading.Thread(target=self._keep_time, name="pd-attach-clock", daemon=True).start()
+
+    @property
+    def available(self) -> bool:
+        """Attached, to an agent that owes us no overdue answer."""
+        with self._lock:
+            overdue = any(call.use.outcome.done() for call in self._calls.values())
+            return self._settings is not None and not overdue
+
+    def publish(self, blocks: Sequence[int], tag: str, reader: str) -> BlockUse[Lease]:
+        """Offer `blocks` to the endpoint `reader`. They are free when the lease ends."""
+        return self._call({"op": "publish", "blocks": list(blocks), "tag": tag, "reader": reader})
+
+    def keep(self, lease: Lease) -> None:
+        """Renew another instance's lease until it is pulled or released."""
+        with self._lock:
+            self._renew_at[lease] = self._next_renewal()
+
+    def pull(self, lease: Lease, blocks: Sequence[int], tag: str) -> BlockUse[None]:
+        """Fill `blocks` from the lease. The lease is spent whether or not that succeeds."""
+        with self._lock:
+            self._renew_at.pop(lease, None)
+            if not self.available:
+                self.release(lease)
+            return self._call(
+                {"op": "pull", "lease": lease.to_json(), "blocks": list(blocks), "tag": tag}
+            )
+
+    def release(self, lease: Lease) -> None:
+        """End a lease, ours or one made out to us, that nobody will pull."""
+        with self._lock:
+            self._renew_at.pop(lease, None)
+            self._notify("release", lease)
+
+    def is_published(self, lease: Lease) -> bool:
+        with self._lock:
+            return lease in self._published
+
+    def close(self, timeout: float = 5.0) -> None:
+        with self._lock:
+            self._closing.set()
+            if self._connection:
+                self._connection.hang_up()
+        self._receiver.join(timeout)
+
+    def _call(self, request: Message) -> BlockUse[Any]:
+        use: BlockUse[Any] = BlockUse()
+        with self._lock:
+            if self._connection and self._settings and self.available:
+                call_id = next(self._call_ids)
+                self._connection.send({"id": call_id, **request})
+                patience = self._settings["timeout_seconds"] + SILENCE_MARGIN_SECONDS
+                self._calls[call_id] = _Call(use, time.monotonic() + patience)
+            elif self._settings:
+                _end(use, AgentError(TIMEOUT, "the agent has stopped answering"))
+            else:
+                _end(use, AgentError(NOT_ATTACHED, "the engine is not attached to an agent"))
+        return use
+
+    def _notify(self, operation: str, lease: Lease) -> None:
+        if self._connection and self._settings:
+            self._connection.send({"op": operation, "lease": lease.to_json()})
+
+    def _next_renewal(self) -> float:
+        lease_seconds: float = self._settings["lease_seconds"] if self._settings else 1.0
+        return time.monotonic() + lease_seconds / 3
+
+    def _keep_time(self) -> None:
+        while not self._closing.wait(TICK_SECONDS):
+            with self._lock:
+                now = time.monotonic()
+                for call in list(self._calls.values()):
+                    if call.deadline < now and not call.use.outcome.done():
+                        late = AgentError(TIMEOUT, "the agent did not answer in time")
+                        call.use.outcome.set_exception(late)
+                for lease in [lease for lease, due in self._renew_at.items() if due < now]:
+                    self._renew_at[lease] = self._next_renewal()
+                    self._notify("renew", lease)
+
+    def _stay_attached(self) -> None:
+        failures, last_cause = 0, ""
+        while not self._closing.is_set():
+            try:
+                self._serve_one_connection()
+                failures, cause = 0, "the agent closed the connection"
+            except (OSError, ValueError, AgentError) as error:
+                failures, cause = failures + 1, str(error)
+            if cause != last_cause and not self._closing.is_set():
+                log.warning("not attached to the agent at %s: %s", self._config.socket, cause)
+            last_cause = cause
+            self._closing.wait(RETRY_SECONDS[min(failures, len(RETRY_SECONDS) - 1)])
+
+    def _serve_one_connection(self) -> None:
+        # Read anew each time: the kubelet rotates the token.
+        credentials = {
+            "token": self._config.token_file.read_text(),
+            "link_key": self._config.link_key_file.read_bytes().hex(),
+        }
+        connection = Connection(self._config.socket, self._pool_fd)
+        try:
+            with self._lock:
+                self._connection = connection
+                connection.send({"op": "attach", **credentials, **self._pool})
+                if self._closing.is_set():
+                    return
+            while (message := connection.receive()) is not None:
+                with self._lock:
+                    self._handle(message)
+        finally:
+            connection.close()
+            with self._lock:
+                self._forget_agent()
+
+    def _handle(self, message: Message) -> None:
+        match message.get("event"):
+            case "refused":
+                raise AgentError(message["code"], message["message"])
+            case "settings":
+                if self._settings is None:
+                    log.info("attached to the agent as %s", message["endpoint"])
+                self._settings = message
+            case "lease_ended":
+                if free := self._published.pop(Lease.from_json(message["lease"]), None):
+                    free.set_result(None)
+            case "reply":
+                self._finish(self._calls.pop(message["id"]).use, message)
+
+    def _finish(self, use: BlockUse[Any], reply: Message) -> None:
+        if reply["code"] != SUCCESS:
+            _end(use, AgentError(reply["code"], reply["message"]))
+        elif "lease" not in reply:
+            _end(use, None)
+        else:
+            lease = Lease.from_json(reply["lease"])
+            self._published[lease] = use.free
+            if use.outcome.done():
+                self.release(lease)  # It came too late for anyone to hear of it.
+            else:
+                use.outcome.set_result(lease)
+
+    def _forget_agent(self) -> None:
+        """The agent has unregistered the pool or exited, so every block is ours again."""
+        self._connection = self._settings = None
+        calls, self._calls = self._calls, {}
+        published, self._published = self._published, {}
+        for call in calls.values():
+            _end(call.use, AgentError(NOT_ATTACHED, "the agent went away"))
+        for free in published.values():
+            free.set_result(None)
+
+
+def _end(use: BlockUse[Any], error: AgentError | None) -> None:
+    # `free` first, so that whoever sees the outcome already finds the blocks free.
+    use.free.set_result(None)
+    if use.outcome.done():
+        return
+    if error:
+        use.outcome.set_exception(error)
+    else:
+        use.outcome.set_result(None)

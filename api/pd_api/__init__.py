@@ -1,0 +1,1 @@
+"""The pdcluster resources, their labels and names, and how our pods reach the API server."""

@@ -1,0 +1,1 @@
+"""The pdcluster command and the local cluster."""

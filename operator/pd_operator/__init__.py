@@ -1,0 +1,1 @@
+"""Reconciles PDClusters: observe, plan, apply."""
