@@ -1,0 +1,84 @@
+"""A cache of one kind of object that never goes back in time."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pd_api.kube.client import Listing
+from pd_api.kube.resources import Body
+
+Key = tuple[str, str]
+OnChange = Callable[[Body | None, Body | None], None]
+
+# Longer than any answer to one of our own calls can be under way.
+TOMBSTONE_SECONDS = 120
+
+
+class _Tombstone(NamedTuple):
+    version: int
+    expires: float
+
+
+def key_of(body: Body) -> Key:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
+
+
+def _version(body: Body) -> int:
+    return int(body["metadata"]["resourceVersion"])
+
+
+class Store:
+    """Takes watch events, lists and the answers to our own writes, in any order.
+
+    `on_change(old, new)` runs after each change; None stands for an absent object.
+    """
+
+    def __init__(self, on_change: OnChange = lambda old, new: None) -> None:
+        self._on_change = on_change
+        self._objects: dict[Key, Body] = {}
+        self._tombstones: OrderedDict[Key, _Tombstone] = OrderedDict()
+        self._listed_at = 0
+
+    def __iter__(self) -> Iterator[Body]:
+        return iter(list(self._objects.values()))
+
+    def get(self, namespace: str, name: str) -> Body | None:
+        return self._objects.get((namespace, name))
+
+    def put(self, body: Body) -> None:
+        key = key_of(body)
+        if _version(body) > self._known_until(key):
+            body["metadata"].pop("managedFields", None)
+            old, self._objects[key] = self._objects.get(key), body
+            self._on_change(old, body)
+
+    def discard(self, body: Body) -> None:
+        """The object, as of this version, is deleted or has left the selection."""
+        key, now = key_of(body), time.monotonic()
+        if _version(body) < self._known_until(key):
+            return
+        while self._tombstones and next(iter(self._tombstones.values())).expires < now:
+            self._tombstones.popitem(last=False)
+        self._tombstones[key] = _Tombstone(_version(body), now + TOMBSTONE_SECONDS)
+        self._tombstones.move_to_end(key)
+        if old := self._objects.pop(key, None):
+            self._on_change(old, None)
+
+    def replace(self, listing: Listing) -> None:
+        """Take a full list. This is what removes objects whose deletion a watch missed."""
+        listed_at = int(listing.resource_version)
+        for body in listing.items:
+            self.put(body)
+        listed = {key_of(body) for body in listing.items}
+        for body in self:
+            if key_of(body) not in listed and _version(body) <= listed_at:
+                self.discard(body)
+        self._listed_at = max(self._listed_at, listed_at)
+
+    def _known_until(self, key: Key) -> int:
+        """The version up to which any word of this name is old news."""
+        if key in self._objects:
+            return _version(self._objects[key])
+        tombstone = self._tombstones.get(key)
+        return max(self._listed_at, tombstone.version if tombstone else 0)

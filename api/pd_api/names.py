@@ -1,0 +1,52 @@
+"""Labels, ports, paths and object names that the parts agree on."""
+
+import hashlib
+
+GROUP = "pdcluster.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+CLUSTER_LABEL = f"{GROUP}/cluster"
+COMPONENT_LABEL = f"{GROUP}/component"
+INSTANCE_LABEL = f"{GROUP}/instance"
+ROLE_LABEL = f"{GROUP}/role"
+REVISION_LABEL = f"{GROUP}/revision"
+NODE_LABEL_PREFIX = f"nodes.{GROUP}/"
+
+SERVING_PORT = 8000
+ENGINE_CONTAINER = "engine"
+AGENT_AUDIENCE = f"{GROUP}/agent"
+SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+MAX_LABEL_CHARS = 63
+# Leaves room for "-engine-NNNN" and the other suffixes within a 63-character label.
+MAX_CLUSTER_NAME_CHARS = 48
+
+
+def instance_name(cluster: str, ordinal: int) -> str:
+    return f"{cluster}-engine-{ordinal}"
+
+
+def router_name(cluster: str) -> str:
+    return f"{cluster}-router"
+
+
+def revision_name(cluster: str, revision: str) -> str:
+    return f"{cluster}-{revision}"
+
+
+def link_key_name(cluster: str, cluster_uid: str) -> str:
+    """With the uid, so that a cluster never inherits the key of a namesake being deleted."""
+    return f"{cluster}-link-{cluster_uid[:8]}"
+
+
+def endpoint_name(namespace: str, instance: str, rank: int = 0) -> str:
+    """One rank of an instance, as datadist knows it."""
+    return f"{namespace}/{instance}/{rank}"
+
+
+def node_label(node: str) -> str:
+    """Marks the PDInstances with a pod on `node`. A key, as an instance may span nodes."""
+    if len(node) > MAX_LABEL_CHARS:
+        node = f"{node[:46]}-{hashlib.sha256(node.encode()).hexdigest()[:16]}"
+    return NODE_LABEL_PREFIX + node
