@@ -1,1 +1,1 @@
-"""The pdcluster resources, their labels and names, and how our pods reach the API server."""
+"""The resources of pdcluster.io, and the names that its parts agree on."""

@@ -1,0 +1,89 @@
+"""What operator, agent and router do alike as pods: credentials, logs, probes and signals."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import uvloop
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from pd_api.names import SERVICE_ACCOUNT_DIR
+
+Check = Callable[[], bool]
+
+
+class StartError(Exception):
+    """The process cannot start. The text is its last log line, which Kubernetes shows."""
+
+
+def required_env(name: str) -> str:
+    if not (value := os.environ.get(name)):
+        raise StartError(f"the environment variable {name} is not set")
+    return value
+
+
+def service_account_dir() -> Path:
+    return Path(os.environ.get("PD_SERVICE_ACCOUNT_DIR", SERVICE_ACCOUNT_DIR))
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        uvloop.run(main)
+    except StartError as error:
+        sys.exit(str(error))
+
+
+async def until_terminated(*services: Coroutine[Any, Any, None]) -> None:
+    """Run `services` until SIGTERM or SIGINT. If one fails, so does the process."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(service) for service in services]
+        await stop.wait()
+        for task in tasks:
+            task.cancel()
+
+
+@asynccontextmanager
+async def serving(
+    app: web.Application, host: str, port: int, **options: Any
+) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, **options)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise StartError(f"cannot listen on {host} port {port}: {error.strerror}") from error
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def monitoring_app(
+    registry: CollectorRegistry, ready: Check, live: Check = lambda: True
+) -> web.Application:
+    """/metrics, /readyz and /livez."""
+
+    def probe(check: Check) -> Callable[[web.Request], Coroutine[Any, Any, web.Response]]:
+        async def answer(_: web.Request) -> web.Response:
+            return web.Response(status=200 if check() else 503)
+
+        return answer
+
+    ProcessCollector(registry=registry)
+    app = web.Application()
+    app.router.add_get("/metrics", make_aiohttp_handler(registry))
+    app.router.add_get("/readyz", probe(ready))
+    app.router.add_get("/livez", probe(live))
+    return app

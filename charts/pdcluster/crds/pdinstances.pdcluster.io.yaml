@@ -1,0 +1,266 @@
+# Generated from pd_api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pdinstances.pdcluster.io
+spec:
+  group: pdcluster.io
+  scope: Namespaced
+  names:
+    kind: PDInstance
+    singular: pdinstance
+    plural: pdinstances
+    shortNames:
+    - pdi
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Wanted
+      type: string
+      jsonPath: .spec.role
+    - name: Role
+      type: string
+      jsonPath: .status.role
+    - name: Epoch
+      type: integer
+      jsonPath: .status.observedEpoch
+    - name: Ready
+      type: boolean
+      jsonPath: .spec.pods[0].ready
+    - name: Links
+      type: string
+      jsonPath: .status.linkSummary
+    - name: Node
+      type: string
+      jsonPath: .spec.pods[0].node
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Revision
+      type: string
+      jsonPath: .spec.revision
+      priority: 1
+    - name: Draining
+      type: boolean
+      jsonPath: .spec.draining
+      priority: 1
+    - name: Registered
+      type: integer
+      jsonPath: .status.ranks[0].registeredBytes
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: One engine of a PDCluster, with its role and links. Made by the operator.
+        properties:
+          metadata:
+            type: object
+          spec:
+            properties:
+              cluster:
+                maxLength: 63
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+              revision:
+                maxLength: 63
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+              role:
+                enum:
+                - prefill
+                - decode
+                type: string
+                description: The role to take. `status.role` is the one it has.
+              epoch:
+                default: 1
+                description: Raised with every change of role.
+                minimum: 1
+                type: integer
+                x-kubernetes-validations:
+                - message: cannot go down
+                  rule: self >= oldSelf
+              draining:
+                default: false
+                description: The instance is being removed and gets no new work.
+                type: boolean
+              pods:
+                description: The instance's scheduled pods, leader first.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    uid:
+                      description: Only the pod with this uid may attach as this instance.
+                      type: string
+                    node:
+                      type: string
+                    ip:
+                      type: string
+                    ready:
+                      default: false
+                      type: boolean
+                    lostAgent:
+                      type: string
+                      description: The id of an agent that has stopped renewing its Lease. Its reports
+                        do not count.
+                  required:
+                  - name
+                  - uid
+                  - node
+                  type: object
+                type: array
+              peers:
+                description: Whom a decode instance links to.
+                items:
+                  properties:
+                    name:
+                      description: A prefill PDInstance of the same cluster and revision.
+                      type: string
+                    addresses:
+                      description: The data port of each rank's agent.
+                      items:
+                        properties:
+                          host:
+                            type: string
+                          port:
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                        required:
+                        - host
+                        - port
+                        type: object
+                      minItems: 1
+                      type: array
+                  required:
+                  - name
+                  - addresses
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              transfer:
+                properties:
+                  leaseSeconds:
+                    default: 30
+                    description: How long prefill keeps a prompt's KV for a decode instance that has gone
+                      silent.
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                  timeoutSeconds:
+                    default: 5
+                    description: The deadline of one pull or link attempt.
+                    maximum: 600
+                    minimum: 1
+                    type: integer
+                type: object
+                default: {}
+            required:
+            - cluster
+            - revision
+            - role
+            type: object
+          status:
+            properties:
+              role:
+                enum:
+                - prefill
+                - decode
+                type: string
+                description: The role that the instance has. Absent while its engine is not attached.
+              observedEpoch:
+                type: integer
+                description: The last epoch whose role has been taken and whose links have been tried.
+              linkSummary:
+                type: string
+                description: 'For `kubectl get`: links up of links wanted, or the number that come in.'
+              ranks:
+                items:
+                  properties:
+                    rank:
+                      type: integer
+                    node:
+                      type: string
+                    agent:
+                      description: The id of the agent process that wrote this entry.
+                      type: string
+                    podUid:
+                      type: string
+                    role:
+                      enum:
+                      - prefill
+                      - decode
+                      type: string
+                      description: Absent while the engine is not attached.
+                    observedEpoch:
+                      type: integer
+                    address:
+                      properties:
+                        host:
+                          type: string
+                        port:
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                      required:
+                      - host
+                      - port
+                      type: object
+                    incarnation:
+                      type: string
+                    registeredBytes:
+                      type: integer
+                    links:
+                      description: Links that this rank makes, as decode.
+                      items:
+                        properties:
+                          peer:
+                            type: string
+                          up:
+                            type: boolean
+                          code:
+                            description: The datadist status code of the last attempt, or of the link's
+                              end.
+                            type: string
+                          message:
+                            type: string
+                        required:
+                        - peer
+                        - up
+                        - code
+                        type: object
+                      type: array
+                    readers:
+                      type: integer
+                      description: Links that others have made to this rank, as prefill.
+                    message:
+                      type: string
+                      description: Why the engine is not attached.
+                  required:
+                  - rank
+                  - node
+                  - agent
+                  - podUid
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - rank
+                x-kubernetes-list-type: map
+            type: object
+          apiVersion:
+            type: string
+          kind:
+            type: string
+        required:
+        - spec
+        type: object
