@@ -1,0 +1,49 @@
+"""`python -m pd_engine`: prepare the process, run the service, and say why if it fails."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from pd_engine.settings import StartupError, parse_arguments
+
+log = logging.getLogger("pd_engine")
+
+
+def main() -> None:
+    settings = parse_arguments()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    for package in ("pd_engine", "pd_attach"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    # As a container's first process we would otherwise ignore SIGTERM while the model loads.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # Threads that spin while they wait slow every engine that shares their cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+    # Loading makes a million objects that never die, and collecting among them is wasted time.
+    gc.disable()
+    try:
+        from pd_engine.service import Service  # Imports torch, which reads the environment.
+
+        service = Service(settings)
+        gc.freeze()
+        gc.enable()
+        service.run()
+    except StartupError as error:
+        _fail(str(error))
+    except Exception as error:
+        log.exception("unexpected failure")
+        _fail(f"{type(error).__name__}: {error}")
+
+
+def _fail(cause: str) -> NoReturn:
+    print("pd_engine: error:", *cause.split(), file=sys.stderr, flush=True)
+    # The operator shows the last line of the log, so no library's exit hook may write after it.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The OpenAI API, and the two hops of a disaggregated request."""

@@ -1,0 +1,174 @@
+"""Serve one request for text: as a prefill hop, as a decode hop, or whole."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from aiohttp import web
+
+from pd_attach import AgentClient, Lease
+from pd_attach.protocol import NOT_ATTACHED
+from pd_engine.api.answers import Answer, Json
+from pd_engine.api.errors import server_error
+from pd_engine.api.prompts import Prompt, ServedModel, read_prompts
+from pd_engine.api.requests import ChatRequest, CompletionRequest, TransferParams
+from pd_engine.engine import Engine
+from pd_engine.jobs import EngineError, Generation, Prefill, Token
+from pd_engine.metrics import Metrics
+from pd_engine.model.sampling import Sampler
+from pd_engine.scheduling.sequence import Sequence
+from pd_engine.text import StopFilter
+
+T = TypeVar("T")
+Request = CompletionRequest | ChatRequest
+
+
+class _Reports(Generic[T]):
+    """Carries a job's reports from the engine's threads to the event loop."""
+
+    def __init__(self) -> None:
+        self._queue: asyncio.Queue[T | EngineError] = asyncio.Queue()
+        self.put: Callable[[T | EngineError], object] = partial(
+            asyncio.get_running_loop().call_soon_threadsafe, self._queue.put_nowait
+        )
+
+    async def get(self) -> T:
+        report = await self._queue.get()
+        if isinstance(report, EngineError):
+            raise report
+        return report
+
+
+class Completions:
+    """aiohttp cancels a handler whose client hangs up, so each cleans up as it unwinds."""
+
+    def __init__(
+        self, model: ServedModel, engine: Engine, agent: AgentClient | None, metrics: Metrics
+    ) -> None:
+        self._model = model
+        self._engine = engine
+        self._agent = agent
+        self._metrics = metrics
+
+    async def serve(self, http: web.Request, kind: type[Request], body: Json) -> web.StreamResponse:
+        given = body.get("kv_transfer_params")
+        hop = TransferParams.parse({} if given is None else given, "kv_transfer_params")
+        if hop.reader:
+            # The reader's pool may be larger than ours, so only the model's own limit applies.
+            request, prompts = await self._read(kind, body, self._model.context_length)
+            return await self._prefill(http, request, prompts, hop.reader)
+
+        lease = hop.lease.to_lease() if hop.lease else None
+        if lease and not self._agent:
+            self._metrics.pull_fallbacks.labels(NOT_ATTACHED).inc()
+        with ExitStack() as unless_pulled:
+            if lease and self._agent:
+                self._agent.keep(lease)
+                unless_pulled.callback(self._agent.release, lease)
+            request, prompts = await self._read(kind, body, self._model.max_length)
+            if self._agent and _fits_one_lease(request, prompts):
+                unless_pulled.pop_all()
+            else:
+                lease = None
+        return await self._generate(http, request, prompts, lease)
+
+    async def _read(
+        self, kind: type[Request], body: Json, limit: int
+    ) -> tuple[Request, list[Prompt]]:
+        def read() -> tuple[Request, list[Prompt]]:
+            request = kind.parse(body)
+            return request, read_prompts(request, self._model, limit)
+
+        return await asyncio.to_thread(read)
+
+    async def _prefill(
+        self, http: web.Request, request: Request, prompts: list[Prompt], reader: str
+    ) -> web.StreamResponse:
+        answer = Answer(request, prompts).without_choices(streamed=False)
+        answer["kv_transfer_params"] = None
+        token_ids = prompts[0].token_ids
+        fits = _fits_one_lease(request, prompts) and len(token_ids) <= self._model.cache_tokens
+        if not (fits and self._agent and self._agent.available):
+            return web.json_response(answer)
+
+        reports: _Reports[Lease | None] = _Reports()
+        job = Prefill(Sequence(token_ids, max_tokens=0), reader, reports.put)
+        self._engine.submit(job)
+        try:
+            if lease := await reports.get():
+                answer["kv_transfer_params"] = {
+                    "do_remote_decode": False,
+                    "do_remote_prefill": True,
+                    "lease": lease.to_json(),
+                }
+            # Written here, so that a lease that cannot be delivered is released.
+            response = web.json_response(answer)
+            await response.prepare(http)
+            await response.write_eof()
+        except BaseException:
+            self._engine.cancel(job)
+            raise
+        return response
+
+    async def _generate(
+        self, http: web.Request, request: Request, prompts: list[Prompt], lease: Lease | None
+    ) -> web.StreamResponse:
+        reports: _Reports[Token] = _Reports()
+        answer = Answer(request, prompts)
+
+        async def tokens() -> AsyncIterator[Token]:
+            while answer.unfinished:
+                answer.add(token := await reports.get())
+                yield token
+
+        with ExitStack() as cleanup:
+            for choice in range(len(prompts) * request.n):
+                prompt = prompts[choice // request.n]
+                job = Generation(
+                    Sequence(prompt.token_ids, prompt.max_tokens, lease),
+                    choice,
+                    Sampler(request.temperature, request.top_p, request.seed, choice % request.n),
+                    self._model.tokenizer.detokenizer(isinstance(request, CompletionRequest)),
+                    StopFilter(request.stop),
+                    frozenset() if request.ignore_eos else self._model.end_token_ids,
+                    request.min_tokens,
+                    reports.put,
+                )
+                self._engine.submit(job)
+                cleanup.callback(self._engine.cancel, job)
+            if request.stream:
+                return await _stream(http, request, answer, tokens())
+            async for _ in tokens():
+                pass
+            return web.json_response(answer.whole())
+
+
+def _fits_one_lease(request: Request, prompts: list[Prompt]) -> bool:
+    """A lease holds one prompt, and one sequence can pull it."""
+    return len(prompts) == 1 and request.n == 1
+
+
+async def _stream(
+    http: web.Request, request: Request, answer: Answer, tokens: AsyncIterator[Token]
+) -> web.StreamResponse:
+    response = web.StreamResponse(
+        headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+    )
+
+    async def send(event: Any) -> None:
+        await response.write(f"data: {json.dumps(event, separators=(',', ':'))}\n\n".encode())
+
+    await response.prepare(http)
+    try:
+        async for token in tokens:
+            if event := answer.event(token):
+                await send(event)
+        if request.stream_options.include_usage:
+            await send(answer.without_choices(streamed=True))
+    except EngineError as error:
+        await send(server_error(error).to_json())
+    await response.write_eof(b"data: [DONE]\n\n")
+    return response

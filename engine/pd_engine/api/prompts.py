@@ -1,0 +1,105 @@
+"""Turn a request into token ids, and check that they fit."""
+
+from dataclasses import dataclass
+
+from jinja2 import TemplateError
+
+from pd_engine.api.errors import ApiError, shorten
+from pd_engine.api.requests import MAX_CHOICES, ChatRequest, CompletionRequest
+from pd_engine.tokenizer import Tokenizer
+
+DEFAULT_COMPLETION_TOKENS = 16
+TOO_LONG = "context_length_exceeded"
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    tokenizer: Tokenizer
+    vocabulary_size: int
+    end_token_ids: frozenset[int]
+    context_length: int
+    cache_tokens: int
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens, prompt and output together, that this engine can serve."""
+        return min(self.context_length, self.cache_tokens)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    token_ids: list[int]
+    max_tokens: int
+
+
+def read_prompts(
+    request: CompletionRequest | ChatRequest, model: ServedModel, limit: int
+) -> list[Prompt]:
+    """`limit` bounds each prompt together with its output."""
+    if request.model != model.name:
+        message = f"model {shorten(request.model)} is not served here, only {model.name}"
+        raise ApiError(message, "model", "model_not_found", 404)
+    reader = _PromptReader(request, model, limit)
+    if isinstance(request, ChatRequest):
+        return [reader.read(_render(request, model.tokenizer))]
+    if len(request.prompt) * request.n > MAX_CHOICES:
+        raise ApiError(f"n times the number of prompts is over the limit of {MAX_CHOICES}", "n")
+    return [reader.read(prompt) for prompt in request.prompt]
+
+
+def _render(request: ChatRequest, tokenizer: Tokenizer) -> str:
+    if not tokenizer.has_chat_template:
+        raise ApiError("this model has no chat template; use /v1/completions", "messages")
+    try:
+        return tokenizer.render_chat([message.for_template() for message in request.messages])
+    except TemplateError as error:
+        message = f"the model's chat template refuses these messages: {shorten(str(error))}"
+        raise ApiError(message, "messages") from None
+
+
+class _PromptReader:
+    def __init__(
+        self, request: CompletionRequest | ChatRequest, model: ServedModel, limit: int
+    ) -> None:
+        self._request = request
+        self._model = model
+        self._limit = limit
+        self._chat = isinstance(request, ChatRequest)
+        self._param = "messages" if self._chat else "prompt"
+
+    def read(self, prompt: str | list[int]) -> Prompt:
+        token_ids = self._tokenize(prompt) if isinstance(prompt, str) else prompt
+        if not token_ids:
+            raise ApiError("the prompt is empty", self._param)
+        if len(token_ids) >= self._limit:
+            raise self._too_long(f"the prompt alone has {len(token_ids)}", self._param)
+        size = self._model.vocabulary_size
+        if min(token_ids) < 0 or max(token_ids) >= size:
+            raise ApiError(f"token ids must be from 0 to {size - 1}", self._param)
+        return Prompt(token_ids, self._max_tokens(len(token_ids)))
+
+    def _tokenize(self, text: str) -> list[int]:
+        # A chat template writes the special tokens itself.
+        token_ids = self._model.tokenizer.encode(text, not self._chat, self._limit)
+        if token_ids is None:
+            raise self._too_long(f"the prompt alone has over {2 * self._limit}", self._param)
+        return token_ids
+
+    def _max_tokens(self, prompt_length: int) -> int:
+        request, room = self._request, self._limit - prompt_length
+        param, wanted = "max_tokens", request.max_tokens
+        if isinstance(request, ChatRequest) and request.max_completion_tokens:
+            param, wanted = "max_completion_tokens", request.max_completion_tokens
+        if wanted is None:
+            wanted = room if self._chat else min(room, DEFAULT_COMPLETION_TOKENS)
+        if wanted > room:
+            raise self._too_long(f"a prompt of {prompt_length} leaves {room} for {param}", param)
+        if request.min_tokens > wanted:
+            raise ApiError(f"min_tokens is more than {param}, which is {wanted}", "min_tokens")
+        return wanted
+
+    def _too_long(self, detail: str, param: str) -> ApiError:
+        by_model = self._limit == self._model.context_length
+        holder = "the model's context" if by_model else "the engine's KV cache"
+        return ApiError(f"{holder} holds {self._limit} tokens, and {detail}", param, TOO_LONG)

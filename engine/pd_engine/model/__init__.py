@@ -1,0 +1,1 @@
+"""Everything that touches tensors: weights, the KV cache, attention and sampling."""

@@ -1,0 +1,1 @@
+"""Which sequences hold which blocks, and which tokens the next step computes. No tensors."""

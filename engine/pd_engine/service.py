@@ -1,0 +1,90 @@
+"""Put the engine together, serve, and drain on SIGTERM."""
+
+import asyncio
+import logging
+import os
+import signal
+
+import uvloop
+from aiohttp import web
+
+from pd_attach import AgentClient, AgentConfig
+from pd_engine.api.prompts import ServedModel
+from pd_engine.api.server import Server
+from pd_engine.engine import Engine
+from pd_engine.metrics import Metrics
+from pd_engine.model.checkpoint import open_checkpoint
+from pd_engine.model.device import CpuDevice
+from pd_engine.model.fingerprint import fingerprint
+from pd_engine.model.kv_cache import KvCache
+from pd_engine.model.runner import ModelRunner
+from pd_engine.scheduling.blocks import BlockAllocator
+from pd_engine.scheduling.scheduler import Scheduler
+from pd_engine.settings import Settings, StartupError
+from pd_engine.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+DRAIN_POLL_SECONDS = 0.05
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        log.info("loading %s", settings.model)
+        checkpoint = open_checkpoint(settings.model, settings.revision, settings.dtype)
+        cache = KvCache(checkpoint, settings.kv_cache_bytes, settings.block_size)
+        runner = ModelRunner(checkpoint, CpuDevice(), cache)
+        model = ServedModel(
+            name=settings.model,
+            tokenizer=Tokenizer(checkpoint),
+            vocabulary_size=checkpoint.config.vocab_size,
+            end_token_ids=runner.end_token_ids,
+            context_length=checkpoint.config.max_position_embeddings,
+            cache_tokens=cache.capacity,
+        )
+        identity = fingerprint(checkpoint, runner.backend, cache.block_size)
+        log.info(
+            "loaded %s in %s; the KV cache holds %d tokens and the model's context %d",
+            *(identity["weights"], identity["dtype"], cache.capacity, model.context_length),
+        )
+
+        config = AgentConfig.from_environment()
+        agent = AgentClient(config, cache.pool.fd, cache.layout, identity) if config else None
+        scheduler = Scheduler(BlockAllocator(cache.num_blocks, cache.block_size))
+        metrics = Metrics(scheduler, attached=lambda: bool(agent and agent.available))
+        self._agent = agent
+        self._engine = Engine(runner, scheduler, metrics, agent)
+        self._server = Server(model, self._engine, agent, metrics, os.environ.get("POD_UID"))
+
+    def run(self) -> None:
+        uvloop.run(self._run())
+
+    async def _run(self) -> None:
+        try:
+            # If either fails the process ends: an engine that cannot step must not look healthy.
+            await asyncio.gather(asyncio.to_thread(self._engine.run), self._serve())
+        finally:
+            self._engine.stop()
+
+    async def _serve(self) -> None:
+        terminating = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, terminating.set)
+        runner = web.AppRunner(self._server.app, access_log=None, handler_cancellation=True)
+        await runner.setup()
+        host, port = self._settings.host, self._settings.port
+        try:
+            await web.TCPSite(runner, host, port, backlog=1024).start()
+        except OSError as error:
+            raise StartupError(f"cannot listen on {host} port {port}: {error}") from error
+        log.info("serving on %s port %d", host, runner.addresses[0][1])
+
+        await terminating.wait()
+        log.info("stopping once requests in flight and published leases have ended")
+        while self._server.requests_in_flight or self._engine.has_open_leases:
+            await asyncio.sleep(DRAIN_POLL_SECONDS)
+        await runner.cleanup()
+        if self._agent:
+            await asyncio.to_thread(self._agent.close)
+        self._engine.stop()

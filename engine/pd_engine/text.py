@@ -1,0 +1,58 @@
+"""Turn tokens into text as they come, in whole characters and short of any stop string."""
+
+from collections.abc import Callable, Sequence
+
+INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+
+
+class Detokenizer:
+    """Decodes each token after the ones before it, as its text may depend on them.
+
+    `context` is tokens that come first and whose own text is left out.
+    """
+
+    def __init__(self, decode: Callable[[list[int]], str], context: Sequence[int] = ()) -> None:
+        self._decode = decode
+        self._context = list(context)
+        self._pending: list[int] = []
+
+    def add(self, token_id: int) -> str:
+        self._pending.append(token_id)
+        text = self.rest()
+        if not text or text.endswith(INCOMPLETE):
+            return ""
+        self._context, self._pending = self._pending, []
+        return text
+
+    def rest(self) -> str:
+        """The text held back so far."""
+        return self._decode(self._context + self._pending)[len(self._decode(self._context)) :]
+
+
+class StopFilter:
+    """Passes text on, but holds back an ending that could grow into a stop string."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._held = ""
+        self.stopped = False
+
+    def add(self, new: str, may_stop: bool = True) -> str:
+        text = self._held + new
+        if may_stop and (cut := self._first_stop(text)) is not None:
+            self.stopped, self._held = True, ""
+            return text[:cut]
+        cut = next((i for i in range(len(text)) if self._begins_stop(text[i:])), len(text))
+        self._held = text[cut:]
+        return text[:cut]
+
+    def rest(self) -> str:
+        return self._held
+
+    def _first_stop(self, text: str) -> int | None:
+        # A match must end in the new text: an earlier one was passed over on purpose.
+        starts = (text.find(stop, max(len(self._held) - len(stop) + 1, 0)) for stop in self._stops)
+        return min((start for start in starts if start >= 0), default=None)
+
+    def _begins_stop(self, ending: str) -> bool:
+        return any(len(ending) < len(stop) and stop.startswith(ending) for stop in self._stops)

@@ -1,0 +1,53 @@
+"""The model's tokenizer and chat template, safe to use from several threads."""
+
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from pd_engine.model.checkpoint import Checkpoint
+from pd_engine.settings import StartupError
+from pd_engine.text import Detokenizer
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        try:
+            self._wrapper: Any = AutoTokenizer.from_pretrained(
+                checkpoint.name, revision=checkpoint.commit, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            message = f"cannot load the tokenizer of {checkpoint.name}: {error}"
+            raise StartupError(message) from error
+        # The wrapper changes the back end's settings as it goes, which threads must not share.
+        self._backend = self._wrapper.backend_tokenizer
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._a_word = self._encode("a", add_special_tokens=False)
+        self.has_chat_template = self._wrapper.chat_template is not None
+
+    def render_chat(self, messages: list[dict[str, str]]) -> str:
+        text: str = self._wrapper.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True
+        )
+        return text
+
+    def encode(self, text: str, add_special_tokens: bool, limit: int) -> list[int] | None:
+        """The text's tokens, or None if its start alone has far more than `limit`."""
+        size = 8 * limit
+        while size < len(text):
+            # Twice the limit, because a cut can change the tokens next to it.
+            if len(self._encode(text[:size], add_special_tokens)) > 2 * limit:
+                return None
+            size *= 2
+        return self._encode(text, add_special_tokens)
+
+    def detokenizer(self, continues_text: bool) -> Detokenizer:
+        # SentencePiece drops the space before a text's first word, so a continuation is decoded
+        # after a word. The prompt's own end will not do: it may be half a character.
+        return Detokenizer(self._backend.decode, self._a_word if continues_text else ())
+
+    def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        # Unlike `encode`, the batch call releases the GIL.
+        [encoding] = self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        token_ids: list[int] = encoding.ids
+        return token_ids
