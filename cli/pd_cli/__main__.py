@@ -1,0 +1,3 @@
+from pd_cli.main import main
+
+main()

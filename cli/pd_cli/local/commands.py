@@ -1,0 +1,84 @@
+"""`pdcluster local`. The work is imported late, because it needs the `local` extra."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pd_cli.errors import CommandError
+from pd_cli.local.state import StateDir
+
+app = typer.Typer(no_args_is_help=True, help="Run a cluster on this machine, without root.")
+
+DEFAULT_STATE = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "pdcluster/local")
+EXTRA_MODULES = ("cryptography", "psutil", "rattler")
+
+State = Annotated[Path, typer.Option(metavar="DIR", help="Where the cluster keeps its files.")]
+
+
+@contextmanager
+def _needing_local_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in EXTRA_MODULES:
+            raise
+        raise CommandError(
+            f"{error}. This command needs the `local` extra: pip install 'pdcluster[local]'"
+        ) from error
+
+
+def _check_settings(settings: list[str] | None) -> list[str] | None:
+    for setting in settings or []:
+        if "=" not in setting[1:]:
+            raise typer.BadParameter(f"{setting!r} is not of the form KEY=VALUE")
+    return settings
+
+
+@app.command()
+def up(
+    state: State = DEFAULT_STATE,
+    nodes: Annotated[int, typer.Option(min=1, max=32, metavar="N", help="How many nodes.")] = 2,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", callback=_check_settings, help="A value for the chart."
+        ),
+    ] = None,
+    no_install: Annotated[
+        bool, typer.Option("--no-install", help="Apply the CRDs, but leave out the Helm release.")
+    ] = False,
+) -> None:
+    """Start a cluster and install pdcluster on it."""
+    if settings and no_install:
+        raise typer.BadParameter("--set has no effect with --no-install")
+    with _needing_local_extra():
+        from pd_cli.local.up import bring_up
+
+    directory = StateDir.at(state)
+    bring_up(directory, nodes, install=not no_install, settings=settings or [])
+    print(
+        "The cluster is up. To use it:\n"
+        f"  export KUBECONFIG={shlex.quote(str(directory.kubeconfig))}\n"
+        f'  export PATH={shlex.quote(str(directory.bin))}:"$PATH"\n'
+        "  kubectl get pods --all-namespaces\n"
+        "To stop it:\n"
+        f"  pdcluster local down --state {shlex.quote(str(directory.root))}"
+    )
+
+
+@app.command()
+def down(state: State = DEFAULT_STATE) -> None:
+    """Stop a cluster and remove its files, except the logs."""
+    with _needing_local_extra():
+        from pd_cli.local.down import bring_down
+
+    directory = StateDir.at(state)
+    if bring_down(directory):
+        print(f"The cluster is down. Its logs remain in {directory.logs}")
+    else:
+        print(f"No cluster is up in {directory.root}")

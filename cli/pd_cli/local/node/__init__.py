@@ -1,0 +1,1 @@
+"""A stand-in for the kubelet that runs containers as plain processes."""

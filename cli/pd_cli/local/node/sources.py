@@ -1,0 +1,43 @@
+"""The values that environments and volumes refer to: pod fields, Secrets and ConfigMaps."""
+
+import base64
+import json
+import re
+
+from pd_api.kube import Resource, resources
+from pd_cli.local.node.context import NotYet, PodContext
+
+SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
+
+
+def pod_field(pod: PodContext, path: str) -> str:
+    """The API server has checked `path` against the fields of the downward API."""
+    if subscript := SUBSCRIPT.fullmatch(path):
+        return str(pod.metadata.get(subscript[1], {}).get(subscript[2], ""))
+    section, field = path.split(".")
+    if section == "status":
+        return pod.address if field.startswith("podIP") else pod.node.address
+    if field in ("labels", "annotations"):
+        pairs = sorted(pod.metadata.get(field, {}).items())
+        return "\n".join(f"{key}={json.dumps(value)}" for key, value in pairs)
+    return str(pod.body[section].get(field, ""))
+
+
+async def stored_data(
+    pod: PodContext, resource: Resource, name: str, optional: bool
+) -> dict[str, bytes]:
+    body = await pod.node.kube.get(resource, pod.metadata["namespace"], name)
+    if body is None:
+        if optional:
+            return {}
+        raise NotYet(f'{resource.kind} "{name}" not found')
+    is_secret = resource == resources.SECRETS
+    text = {} if is_secret else body.get("data", {})
+    encoded = body.get("data" if is_secret else "binaryData", {})
+    return {key: value.encode() for key, value in text.items()} | {
+        key: base64.b64decode(value or "") for key, value in encoded.items()
+    }
+
+
+def missing_key(resource: Resource, name: str, key: str) -> NotYet:
+    return NotYet(f'{resource.kind} "{name}" has no key "{key}"')

@@ -1,0 +1,142 @@
+"""Turns a pod's volumes into real directories, and keeps their files current."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pd_api.kube import Body, Resource, resources
+from pd_cli.local.node.context import NotYet, PodContext
+from pd_cli.local.node.sources import missing_key, pod_field, stored_data
+
+PER_NODE_ROOTS = ("/run", "/var/run")
+STORED = {"secret": resources.SECRETS, "configMap": resources.CONFIG_MAPS}
+
+
+class File(NamedTuple):
+    content: bytes
+    mode: int | None = None
+
+
+class Token(NamedTuple):
+    value: bytes
+    renew_at: float
+
+
+class Volumes:
+    # The wall clock, because tokens also age while the machine sleeps.
+    def __init__(self, pod: PodContext, clock: Callable[[], float] = time.time) -> None:
+        self._pod = pod
+        self._clock = clock
+        self._specs = {volume["name"]: volume for volume in pod.spec.get("volumes", [])}
+        self._tokens: dict[tuple[str, str], Token] = {}
+        self._written: dict[str, dict[str, File]] = {}
+
+    def mounts(self, container: Body) -> dict[PurePosixPath, Path]:
+        """Where each of the container's mount paths really is."""
+        mounts = {}
+        for mount in container.get("volumeMounts", []):
+            real = self.location(mount["name"]) / mount.get("subPath", "")
+            if "subPath" in mount and not real.exists():
+                real.mkdir(parents=True)
+            mounts[PurePosixPath(mount["mountPath"])] = real
+        return mounts
+
+    def location(self, name: str) -> Path:
+        if "hostPath" not in self._specs[name]:
+            return self._pod.directory / "volumes" / name
+        path = Path(self._specs[name]["hostPath"]["path"])
+        for root in PER_NODE_ROOTS:
+            if path.is_relative_to(root):
+                # Sockets live here and their paths end at 107 bytes, so take a short way to
+                # the node's directory, however deep the state directory is.
+                return Path(f"/proc/{os.getpid()}/cwd/run", path.relative_to(root))
+        return path
+
+    async def write(self) -> None:
+        """Create the volumes, or bring them up to date."""
+        self._pod.directory.mkdir(parents=True, exist_ok=True)
+        for name, volume in self._specs.items():
+            if "hostPath" in volume:
+                _prepare_host_path(self.location(name), volume["hostPath"])
+                continue
+            self.location(name).mkdir(parents=True, exist_ok=True)
+            if "emptyDir" not in volume:
+                await self._write_files(name, volume)
+
+    async def _write_files(self, name: str, volume: Body) -> None:
+        (kind,) = volume.keys() - {"name"}
+        sources = volume[kind].get("sources") or [] if kind == "projected" else [volume]
+        files: dict[str, File] = {}
+        for source in sources:
+            files |= await self._files_of(name, source)
+        directory, before = self.location(name), self._written.get(name, {})
+        for path in before.keys() - files.keys():
+            (directory / path).unlink(missing_ok=True)
+        for path, file in files.items():
+            if before.get(path) != file:
+                mode = volume[kind]["defaultMode"] if file.mode is None else file.mode
+                self._replace(directory / path, file.content, mode)
+        self._written[name] = files
+
+    def _replace(self, path: Path, content: bytes, mode: int) -> None:
+        """A reader sees the old content or the new, never a part."""
+        draft = self._pod.directory / "draft"
+        draft.write_bytes(content)
+        draft.chmod(mode)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(path)
+
+    async def _files_of(self, volume: str, source: Body) -> dict[str, File]:
+        if request := source.get("serviceAccountToken"):
+            return {request["path"]: File(await self._token(volume, request))}
+        for kind, resource in STORED.items():
+            if kind in source:
+                return await self._stored_files(resource, source[kind])
+        return {
+            item["path"]: File(
+                pod_field(self._pod, item["fieldRef"]["fieldPath"]).encode(), item.get("mode")
+            )
+            for item in source.get("downwardAPI", {}).get("items", [])
+        }
+
+    async def _stored_files(self, resource: Resource, source: Body) -> dict[str, File]:
+        name, optional = source.get("secretName") or source["name"], source.get("optional", False)
+        data = await stored_data(self._pod, resource, name, optional)
+        files = {}
+        for item in source.get("items") or [{"key": key, "path": key} for key in data]:
+            if item["key"] in data:
+                files[item["path"]] = File(data[item["key"]], item.get("mode"))
+            elif not optional:
+                raise missing_key(resource, name, item["key"])
+        return files
+
+    async def _token(self, volume: str, request: Body) -> bytes:
+        key, now = (volume, request["path"]), self._clock()
+        if key not in self._tokens or self._tokens[key].renew_at <= now:
+            metadata, seconds = self._pod.metadata, request["expirationSeconds"]
+            bound_to = resources.PODS.typed({"name": metadata["name"], "uid": metadata["uid"]})
+            audiences = [request["audience"]] if request.get("audience") else []
+            spec = {
+                "audiences": audiences,
+                "expirationSeconds": seconds,
+                "boundObjectRef": bound_to,
+            }
+            account = self._pod.spec["serviceAccountName"]
+            path = resources.SERVICE_ACCOUNTS.path(metadata["namespace"], account, "token")
+            answer = await self._pod.node.kube.call("POST", path, {"spec": spec})
+            self._tokens[key] = Token(answer["status"]["token"].encode(), now + seconds / 2)
+        return self._tokens[key].value
+
+
+def _prepare_host_path(path: Path, source: Body) -> None:
+    kind = source.get("type", "")
+    if not kind or path.exists():
+        return
+    if kind == "DirectoryOrCreate":
+        path.mkdir(parents=True, exist_ok=True)
+    elif kind == "FileOrCreate":
+        path.touch()
+    else:
+        raise NotYet(f"hostPath {source['path']} of type {kind} does not exist")

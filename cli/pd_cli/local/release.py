@@ -1,0 +1,100 @@
+"""Installs the chart, and tells when what it made is ready."""
+
+from pathlib import Path
+
+import yaml
+
+from pd_api.kube import Body, Kube, Resource, resources
+from pd_api.names import COMPONENT_LABEL
+from pd_cli.errors import CommandError
+from pd_cli.local.launcher import Launcher
+from pd_cli.local.logfile import tail
+from pd_cli.local.node.context import log_path
+from pd_cli.local.state import StateDir
+
+CHART = (Path(__file__).parents[1] / "chart").resolve()
+RELEASE = "pdcluster"
+NAMESPACE = "pdcluster-system"
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+
+# Waiting reasons that time may cure. A crash gets a few more tries, in case it was a race.
+PASSING_REASONS = {"ContainerCreating", "PodInitializing", "CrashLoopBackOff"}
+TOLERATED_RESTARTS = 2
+
+
+def has_condition(body: Body, kind: str) -> bool:
+    conditions = body.get("status", {}).get("conditions") or []
+    return any(c["type"] == kind and c["status"] == "True" for c in conditions)
+
+
+async def apply_crds(kube: Kube, launcher: Launcher) -> None:
+    definitions = [
+        definition
+        for path in sorted(CHART.glob("crds/*.yaml"))
+        for definition in yaml.safe_load_all(path.read_text())
+        if definition
+    ]
+    for definition in definitions:
+        # Under Helm's name, so that a later `helm install` meets no conflict.
+        await kube.apply(CRDS, definition, manager="helm")
+
+    async def not_established() -> str:
+        listed = (await kube.list(CRDS)).items
+        late = [crd["metadata"]["name"] for crd in listed if not has_condition(crd, "Established")]
+        return f"{', '.join(late)} is not established" if late else ""
+
+    await launcher.wait(not_established, blame="kube-apiserver")
+
+
+async def install(state: StateDir, launcher: Launcher, settings: list[str]) -> None:
+    command: list[str | Path] = [state.bin / "helm", "install", RELEASE, CHART, "--skip-crds"]
+    command += [f"--kubeconfig={state.kubeconfig}", f"--namespace={NAMESPACE}"]
+    # Services have no endpoints here, so the operator must publish the router pod's address.
+    command += ["--create-namespace", "--set=operator.urlFrom=pod"]
+    command += [f"--set={setting}" for setting in settings]
+    homes = {f"HELM_{kind}_HOME": str(state.data / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
+    await launcher.run("helm", command, homes)
+
+
+async def unready_components(state: StateDir, kube: Kube) -> str:
+    """Say what is not ready yet. Raise if waiting will not help."""
+    selector = f"{COMPONENT_LABEL} in (operator,agent)"
+    pods = (await kube.list(resources.PODS, NAMESPACE, labels=selector)).items
+    for pod in pods:
+        _raise_if_broken(state, pod)
+    if late := [_describe(pod) for pod in pods if not has_condition(pod, "Ready")]:
+        return "; ".join(late)
+    # The controllers know how many pods the chart's values ask for.
+    for resource in (resources.DEPLOYMENTS, resources.DAEMON_SETS):
+        for workload in (await kube.list(resource, NAMESPACE)).items:
+            if not _is_rolled_out(workload):
+                return f"{resource.kind} {workload['metadata']['name']} lacks pods"
+    return ""
+
+
+def _is_rolled_out(workload: Body) -> bool:
+    status = workload["status"]
+    wanted = status.get("desiredNumberScheduled", workload["spec"].get("replicas"))
+    ready = status.get("numberReady", status.get("readyReplicas", 0))
+    return "observedGeneration" in status and bool(ready >= wanted)
+
+
+def _describe(pod: Body) -> str:
+    unmet = [c for c in pod["status"].get("conditions", []) if c["status"] != "True"]
+    cause = next((c["message"] for c in unmet if c.get("message")), pod["status"]["phase"])
+    return f"pod {pod['metadata']['name']} is not ready ({cause})"
+
+
+def _raise_if_broken(state: StateDir, pod: Body) -> None:
+    name, status = pod["metadata"]["name"], pod["status"]
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        waiting = container["state"].get("waiting")
+        if waiting and waiting["reason"] not in PASSING_REASONS:
+            raise CommandError(f"pod {name} cannot start: {waiting['message']}")
+        if waiting and container["restartCount"] >= TOLERATED_RESTARTS:
+            log = log_path(state, pod, container["name"], container["restartCount"])
+            code = container["lastState"]["terminated"]["exitCode"]
+            raise CommandError(
+                f"pod {name} keeps exiting with status {code}. "
+                f"The end of {log}:\n{tail(log).rstrip()}"
+            )
