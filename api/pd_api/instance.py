@@ -5,6 +5,9 @@ from pydantic import Field
 from pd_api.base import Metadata, Model, Role, keyed_by, rule
 from pd_api.cluster import MAX_PEERS, TransferTimes
 
+# The code of a link whose first attempt has not ended.
+LINK_PENDING = "LLM_PROCESSING_LINK"
+
 _FIXED = rule("self == oldSelf", "cannot be changed")
 
 

@@ -12,8 +12,10 @@ INSTANCE_LABEL = f"{GROUP}/instance"
 ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
 NODE_LABEL_PREFIX = f"nodes.{GROUP}/"
+NODE_ANNOTATION = f"{GROUP}/node"
 
 SERVING_PORT = 8000
+METRICS_PORT = 9090
 ENGINE_CONTAINER = "engine"
 AGENT_AUDIENCE = f"{GROUP}/agent"
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"

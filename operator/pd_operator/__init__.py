@@ -1,1 +1,1 @@
-"""Reconciles PDClusters: observe, plan, apply."""
+"""Reconciles PDClusters: observe from a cache, plan with a pure function, apply."""

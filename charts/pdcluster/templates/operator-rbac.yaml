@@ -15,6 +15,10 @@ rules:
   - apiGroups: [pdcluster.io]
     resources: [pdinstances]
     verbs: [list, watch, create, patch, delete]
+  # Owner references that hold up a foreground deletion need this on some clusters.
+  - apiGroups: [pdcluster.io]
+    resources: [pdclusters/finalizers, pdinstances/finalizers]
+    verbs: [update]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, patch, delete]

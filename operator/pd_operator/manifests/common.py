@@ -1,0 +1,49 @@
+"""Pieces that several manifests share."""
+
+import hashlib
+import json
+from typing import Any
+
+from pd_api.base import Metadata
+from pd_api.cluster import PDCluster
+from pd_api.names import API_VERSION, CLUSTER_LABEL
+
+Manifest = dict[str, Any]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def owner_reference(kind: str, owner: Metadata) -> Manifest:
+    return {
+        "apiVersion": API_VERSION,
+        "kind": kind,
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+
+
+def owned_by(cluster: PDCluster, name: str, labels: dict[str, str] | None = None) -> Manifest:
+    """Metadata by which the garbage collector removes an object with its cluster."""
+    return {
+        "name": name,
+        "namespace": cluster.metadata.namespace,
+        "labels": {CLUSTER_LABEL: cluster.metadata.name, **(labels or {})},
+        "ownerReferences": [owner_reference("PDCluster", cluster.metadata)],
+    }
+
+
+def field_env(name: str, path: str) -> Manifest:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def http_probe(path: str, period: int, failures: int) -> Manifest:
+    return {
+        "httpGet": {"path": path, "port": "metrics"},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }

@@ -1,0 +1,132 @@
+"""An engine's pod, its PDInstance, and the link key that a cluster's engines share."""
+
+import secrets
+
+from pd_api import names
+from pd_api.base import Model
+from pd_api.cluster import EngineSpec, ModelSpec, PDCluster
+from pd_api.instance import InstanceSpec, PDInstance
+from pd_operator.manifests.common import (
+    Manifest,
+    field_env,
+    http_probe,
+    owned_by,
+    owner_reference,
+)
+from pd_operator.manifests.merge import merge
+from pd_operator.settings import Settings
+
+SOCKET_DIR = "/run/pdcluster"
+CREDENTIALS_DIR = "/var/run/secrets/pdcluster"
+MAX_LOAD_SECONDS = 3600
+
+
+class PodInputs(Model):
+    """All that the user has a say in, for one role's pod."""
+
+    model: ModelSpec
+    engine: EngineSpec = EngineSpec()
+    kv_cache_bytes: int | None = None
+    overlays: dict[str, Manifest]
+
+
+def _arguments(inputs: PodInputs) -> list[str]:
+    flags = {
+        "model": inputs.model.name,
+        "revision": inputs.model.revision,
+        "dtype": inputs.model.dtype,
+        "kv-cache-bytes": inputs.kv_cache_bytes,
+    }
+    # The kubelet would expand $(NAME) in a model's name.
+    ours = [f"--{k}={value}".replace("$", "$$") for k, value in flags.items() if value is not None]
+    return [*ours, *(inputs.engine.args or ())]
+
+
+def _key_name(cluster: PDCluster) -> str:
+    return names.link_key_name(cluster.metadata.name, cluster.metadata.uid)
+
+
+def engine_template(cluster: PDCluster, inputs: PodInputs, settings: Settings) -> Manifest:
+    container = {
+        "name": names.ENGINE_CONTAINER,
+        "image": inputs.engine.image or settings.engine_image,
+        "imagePullPolicy": settings.pull_policy,
+        "command": ["python", "-m", "pd_engine"],
+        "args": _arguments(inputs),
+        "env": [
+            field_env("POD_IP", "status.podIP"),
+            field_env("POD_UID", "metadata.uid"),
+            {"name": "PD_AGENT_SOCKET", "value": f"{SOCKET_DIR}/agent.sock"},
+            {"name": "PD_AGENT_TOKEN_FILE", "value": f"{CREDENTIALS_DIR}/token"},
+            {"name": "PD_LINK_KEY_FILE", "value": f"{CREDENTIALS_DIR}/link-key"},
+        ],
+        # One port serves the API and the metrics.
+        "ports": [{"name": "metrics", "containerPort": names.SERVING_PORT}],
+        "startupProbe": http_probe("/health", period=1, failures=MAX_LOAD_SECONDS),
+        "readinessProbe": http_probe("/health", period=1, failures=3),
+        "livenessProbe": http_probe("/health", period=10, failures=6),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "pd-agent", "mountPath": SOCKET_DIR, "readOnly": True},
+            {"name": "pd-credentials", "mountPath": CREDENTIALS_DIR, "readOnly": True},
+        ],
+    }
+    token = {"audience": names.AGENT_AUDIENCE, "expirationSeconds": 3600, "path": "token"}
+    key = {"name": _key_name(cluster), "items": [{"key": "key", "path": "link-key"}]}
+    socket = {"path": settings.socket_dir, "type": "DirectoryOrCreate"}
+    template: Manifest = {
+        "metadata": {},
+        "spec": {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "containers": [container],
+            "volumes": [
+                {"name": "pd-agent", "hostPath": socket},
+                {
+                    "name": "pd-credentials",
+                    "projected": {"sources": [{"serviceAccountToken": token}, {"secret": key}]},
+                },
+            ],
+        },
+    }
+    for path, overlay in inputs.overlays.items():
+        template = merge(template, overlay, path)
+    return template
+
+
+def instance_labels(spec: InstanceSpec) -> dict[str, str]:
+    return {
+        names.CLUSTER_LABEL: spec.cluster,
+        names.ROLE_LABEL: spec.role,
+        names.REVISION_LABEL: spec.revision,
+        **{names.node_label(pod.node): "" for pod in spec.pods},
+    }
+
+
+def pd_instance(cluster: PDCluster, name: str, spec: InstanceSpec) -> Manifest:
+    return {"metadata": owned_by(cluster, name, instance_labels(spec)), "spec": spec.to_json()}
+
+
+def engine_pod(cluster: PDCluster, instance: PDInstance, template: Manifest) -> Manifest:
+    labels = template["metadata"].get("labels", {}) | {
+        names.CLUSTER_LABEL: instance.spec.cluster,
+        names.COMPONENT_LABEL: "engine",
+        names.INSTANCE_LABEL: instance.metadata.name,
+        names.ROLE_LABEL: instance.spec.role,
+        names.REVISION_LABEL: instance.spec.revision,
+    }
+    metadata = template["metadata"] | {
+        "name": instance.metadata.name,
+        "namespace": instance.metadata.namespace,
+        "labels": labels,
+        "ownerReferences": [owner_reference("PDInstance", instance.metadata)],
+    }
+    grace = {"terminationGracePeriodSeconds": cluster.spec.lifecycle.drain_seconds}
+    return {"metadata": metadata, "spec": grace | template["spec"]}
+
+
+def link_key_secret(cluster: PDCluster) -> Manifest:
+    return {
+        "metadata": owned_by(cluster, _key_name(cluster)),
+        "stringData": {"key": secrets.token_hex(32)},
+    }

@@ -1,0 +1,76 @@
+"""A cluster's router: Deployment, Service, and the account it watches with."""
+
+from pd_api import names
+from pd_api.cluster import PDCluster
+from pd_api.kube import Resource, resources
+from pd_operator.manifests.common import Manifest, field_env, http_probe, owned_by
+from pd_operator.settings import Settings
+
+# Not `drainSeconds`: no edit of the spec may restart a router.
+GRACE_SECONDS = 120
+
+
+def router_objects(cluster: PDCluster, settings: Settings) -> list[tuple[Resource, Manifest]]:
+    name = names.router_name(cluster.metadata.name)
+    labels = {names.CLUSTER_LABEL: cluster.metadata.name, names.COMPONENT_LABEL: "router"}
+    binding = {
+        "roleRef": {
+            "apiGroup": "rbac.authorization.k8s.io",
+            "kind": "ClusterRole",
+            "name": settings.router_role,
+        },
+        "subjects": [
+            {"kind": "ServiceAccount", "name": name, "namespace": cluster.metadata.namespace}
+        ],
+    }
+    port = {"name": "http", "port": names.SERVING_PORT, "targetPort": "http"}
+    deployment = {
+        "replicas": cluster.spec.routing.replicas,
+        "selector": {"matchLabels": labels},
+        "strategy": {"rollingUpdate": {"maxUnavailable": 0}},
+        "template": {"metadata": {"labels": labels}, "spec": _pod_spec(cluster, settings)},
+    }
+    bodies: list[tuple[Resource, Manifest]] = [
+        (resources.SERVICE_ACCOUNTS, {}),
+        (resources.ROLE_BINDINGS, binding),
+        (resources.SERVICES, {"spec": {"selector": labels, "ports": [port]}}),
+        (resources.DEPLOYMENTS, {"spec": deployment}),
+    ]
+    metadata = owned_by(cluster, name, labels)
+    return [(resource, {"metadata": metadata, **body}) for resource, body in bodies]
+
+
+def _pod_spec(cluster: PDCluster, settings: Settings) -> Manifest:
+    container = {
+        "name": "router",
+        "image": settings.router_image,
+        "imagePullPolicy": settings.pull_policy,
+        "command": ["python", "-m", "pd_router"],
+        "args": [f"--cluster={cluster.metadata.name}"],
+        "env": [
+            field_env("POD_IP", "status.podIP"),
+            field_env("POD_NAMESPACE", "metadata.namespace"),
+            {"name": "PD_SERVICE_ACCOUNT_DIR", "value": names.SERVICE_ACCOUNT_DIR},
+        ],
+        "ports": [
+            {"name": "http", "containerPort": names.SERVING_PORT},
+            {"name": "metrics", "containerPort": names.METRICS_PORT},
+        ],
+        "readinessProbe": http_probe("/readyz", period=1, failures=3),
+        "livenessProbe": http_probe("/livez", period=10, failures=6),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    return {
+        "serviceAccountName": names.router_name(cluster.metadata.name),
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        "securityContext": {"runAsNonRoot": True, "runAsUser": 65532},
+        "containers": [container],
+    }

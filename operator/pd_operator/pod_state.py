@@ -1,0 +1,59 @@
+"""Reads a pod's status, and puts into words why it does not run."""
+
+from datetime import datetime, timedelta
+
+from pd_api.kube import Body
+from pd_api.names import ROLE_LABEL
+from pd_operator.view import Pod
+
+OVERDUE_AFTER = timedelta(seconds=30)
+MAX_CAUSE_CHARS = 600
+ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+FIRST_SIGNAL_CODE = 129
+
+
+def read_pod(body: Body, now: datetime) -> Pod:
+    metadata, status = body["metadata"], body.get("status", {})
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    deadline = metadata.get("deletionTimestamp")
+    finished = status.get("phase") in ("Failed", "Succeeded")
+    ready = conditions.get("Ready", {}).get("status") == "True" and not (deadline or finished)
+    problem = None if ready else _problem(status, conditions.get("PodScheduled", {}), finished)
+    return Pod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        node=body["spec"].get("nodeName"),
+        ip=status.get("podIP"),
+        role_label=metadata.get("labels", {}).get(ROLE_LABEL),
+        ready=ready,
+        terminating=deadline is not None,
+        overdue=deadline is not None and now > datetime.fromisoformat(deadline) + OVERDUE_AFTER,
+        finished=finished,
+        age_seconds=(now - datetime.fromisoformat(metadata["creationTimestamp"])).total_seconds(),
+        problem=problem and problem[:MAX_CAUSE_CHARS],
+    )
+
+
+def _problem(status: Body, scheduled: Body, finished: bool) -> str | None:
+    if scheduled.get("status") == "False":
+        return f"cannot be scheduled: {scheduled.get('message', scheduled.get('reason'))}"
+    if finished:
+        return f"has ended: {status.get('message') or status.get('reason') or status['phase']}"
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    problems = (_container_problem(container) for container in containers if not container["ready"])
+    return next(filter(None, problems), None)
+
+
+def _container_problem(container: Body) -> str | None:
+    state = container.get("state", {})
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") not in (None, *ORDINARY_WAITS):
+        return f"cannot start: {waiting['reason']}: {waiting.get('message', '')}"
+    # The last exit stands while the container is tried again, so the words do not flicker.
+    ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
+    if not ended or ended["exitCode"] == 0:
+        return None
+    lines = ended.get("message", "").strip().splitlines()
+    # A killed process did not choose its last line.
+    cause = lines[-1] if lines and ended["exitCode"] < FIRST_SIGNAL_CODE else ended.get("reason")
+    return f"failed: {container['name']} exited with code {ended['exitCode']}: {cause}"

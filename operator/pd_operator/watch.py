@@ -1,0 +1,68 @@
+"""Runs kopf, whose watches feed the cache."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, cast
+
+import kopf
+
+from pd_api.kube import Body, Kube
+from pd_api.names import GROUP
+from pd_api.process import service_account_dir
+from pd_operator.cache import WATCHED, Cache
+
+# The kubelet rotates the token, and kopf reads it again only when it expires.
+LOGIN_LIFETIME = timedelta(minutes=5)
+
+
+async def watch(kube: Kube, cache: Cache, on_stop: Callable[[], Awaitable[None]]) -> None:
+    """Return on SIGTERM or SIGINT, which kopf handles, after `on_stop`."""
+    registry, settings = kopf.OperatorRegistry(), _settings()
+
+    async def login(**_: Any) -> kopf.ConnectionInfo:
+        return kopf.ConnectionInfo(
+            server=kube.configuration.host,
+            ca_path=kube.configuration.ssl_ca_cert,
+            token=(service_account_dir() / "token").read_text(),
+            expiration=datetime.now(UTC) + LOGIN_LIFETIME,
+        )
+
+    # Raw event handlers make kopf write nothing: no annotations, and no finalizer that would
+    # hold up a deletion while the operator is away.
+    async def on_event(event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
+        store, body = cache.stores[param], cast(Body, event["object"])
+        if event["type"] == "DELETED":
+            store.discard(body)
+        else:
+            store.put(body)
+
+    async def cleanup(**_: Any) -> None:
+        await on_stop()
+
+    kopf.on.login(registry=registry)(login)
+    kopf.on.cleanup(registry=registry)(cleanup)
+    for resource, selector in WATCHED.items():
+        group, _, version = resource.api_version.rpartition("/")
+        kind = (group, version, resource.plural)
+        kopf.on.event(*kind, id=resource.plural, param=resource, registry=registry)(on_event)
+        if selector:
+            settings.watching.label_selectors[kind] = selector
+    await kopf.operator(
+        registry=registry,
+        settings=settings,
+        clusterwide=True,
+        standalone=True,
+        identity=cast(Any, GROUP),
+    )
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True
+    settings.posting.enabled = False
+    # kopf strips the finalizer named here, and every kopf operator shares the default.
+    settings.persistence.finalizer = f"{GROUP}/unused"
+    settings.networking.connect_timeout = 5
+    settings.networking.error_backoffs = itertools.repeat(5)
+    return settings

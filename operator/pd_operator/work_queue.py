@@ -1,0 +1,66 @@
+"""One worker for each PDCluster that has something to do."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from pd_operator.cache import ClusterKey
+
+log = logging.getLogger(__name__)
+
+# Lets a burst of events become one pass.
+GATHER_SECONDS = 0.01
+FIRST_RETRY_SECONDS = 0.25
+LAST_RETRY_SECONDS = 10.0
+STUCK_SECONDS = 600
+
+
+class WorkQueue:
+    """Runs `reconcile` after each `mark`, and with back-off until it returns True."""
+
+    def __init__(self, reconcile: Callable[[ClusterKey], Awaitable[bool]]) -> None:
+        self._reconcile = reconcile
+        self._marks: dict[ClusterKey, asyncio.Event] = {}
+        self._unattended: asyncio.Queue[ClusterKey] = asyncio.Queue()
+        self._busy_since: dict[ClusterKey, float] = {}
+
+    def mark(self, key: ClusterKey) -> None:
+        if key not in self._marks:
+            self._marks[key] = asyncio.Event()
+            self._unattended.put_nowait(key)
+        self._marks[key].set()
+
+    def is_live(self) -> bool:
+        return all(time.monotonic() - since < STUCK_SECONDS for since in self._busy_since.values())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as workers:
+            while True:
+                workers.create_task(self._work(await self._unattended.get()))
+
+    async def _work(self, key: ClusterKey) -> None:
+        marked, delay = self._marks[key], FIRST_RETRY_SECONDS
+        while marked.is_set():
+            await asyncio.sleep(GATHER_SECONDS)
+            marked.clear()
+            if await self._pass(key):
+                delay = FIRST_RETRY_SECONDS
+                continue
+            with suppress(TimeoutError):
+                await asyncio.wait_for(marked.wait(), delay)
+            marked.set()
+            delay = min(delay * 2, LAST_RETRY_SECONDS)
+        del self._marks[key]
+
+    async def _pass(self, key: ClusterKey) -> bool:
+        self._busy_since[key] = time.monotonic()
+        try:
+            return await self._reconcile(key)
+        except Exception:
+            # One cluster's trouble must not stop the others.
+            log.exception("%s/%s: the pass failed", *key)
+            return False
+        finally:
+            del self._busy_since[key]
