@@ -5,10 +5,10 @@ from pd_cli.local.state import StateDir
 
 
 def bring_down(state: StateDir) -> bool:
-    """Return whether there was a cluster."""
+    """Return whether there was a cluster. One that is starting is waited for."""
     if not state.has_cluster:
         return False
-    with state.locked():
+    with state.locked(wait=True):
         tear_down(state)
     return True
 

@@ -66,7 +66,7 @@ class Launcher:
     ) -> subprocess.Popen[bytes]:
         # etcd refuses to start when one of its variables repeats a flag.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
-        with self._state.log_of(name).open("ab") as log:
+        with self._state.log_of(name).open("wb") as log:
             process = subprocess.Popen(
                 command,
                 cwd=self._state.data,

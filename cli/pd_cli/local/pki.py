@@ -1,6 +1,5 @@
 """A cluster's certificate authority, and the credentials that it issues."""
 
-import base64
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -66,10 +65,11 @@ class Authority:
         return Credential(certificate, self._write_key(name, key))
 
     def write_kubeconfig(self, path: Path, server: str, credential: Credential) -> None:
-        cluster = {"server": server, "certificate-authority-data": _encoded(self.certificate)}
+        # By path: Python's client copies embedded keys to temporary files, which a kill strands.
+        cluster = {"server": server, "certificate-authority": str(self.certificate)}
         user = {
-            "client-certificate-data": _encoded(credential.certificate),
-            "client-key-data": _encoded(credential.key),
+            "client-certificate": str(credential.certificate),
+            "client-key": str(credential.key),
         }
         config = {
             "apiVersion": "v1",
@@ -113,10 +113,6 @@ class Authority:
         )
         _write_private(path, pem)
         return path
-
-
-def _encoded(path: Path) -> str:
-    return base64.b64encode(path.read_bytes()).decode()
 
 
 def _write_private(path: Path, content: bytes) -> None:

@@ -30,7 +30,7 @@ def has_condition(body: Body, kind: str) -> bool:
 async def apply_crds(kube: Kube, launcher: Launcher) -> None:
     definitions = [
         definition
-        for path in sorted(CHART.glob("crds/*.yaml"))
+        for path in sorted((CHART / "crds").iterdir())
         for definition in yaml.safe_load_all(path.read_text())
         if definition
     ]
@@ -52,8 +52,8 @@ async def install(state: StateDir, launcher: Launcher, settings: list[str]) -> N
     # Services have no endpoints here, so the operator must publish the router pod's address.
     command += ["--create-namespace", "--set=operator.urlFrom=pod"]
     command += [f"--set={setting}" for setting in settings]
-    homes = {f"HELM_{kind}_HOME": str(state.data / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
-    await launcher.run("helm", command, homes)
+    homes = ("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR")
+    await launcher.run("helm", command, dict.fromkeys(homes, str(state.data / "helm")))
 
 
 async def unready_components(state: StateDir, kube: Kube) -> str:

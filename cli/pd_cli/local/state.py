@@ -12,9 +12,6 @@ from pd_cli.errors import CommandError
 
 MARKER = ".pdcluster-local"
 LINKED_TOOLS = ("kubectl", "helm")
-# Everything that a running cluster writes, apart from its logs, lies below this one directory,
-# `pids`, `kubeconfig` or `bin`.
-DATA = "cluster"
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class StateDir:
 
     @property
     def data(self) -> Path:
-        return self.root / DATA
+        return self.root / "cluster"
 
     @property
     def pki(self) -> Path:
@@ -77,10 +74,10 @@ class StateDir:
         (self.root / MARKER).touch(0o600)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool) -> Iterator[None]:
         with (self.root / MARKER).open() as marker:
             try:
-                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(marker, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
                 raise CommandError(
                     f"{self.root} is in use by another `pdcluster local` command"
@@ -94,8 +91,6 @@ class StateDir:
             if path.exists() or path.is_symlink():
                 raise CommandError(f"{path} is in the way and is not ours; move it elsewhere")
         (self.root / MARKER).write_text("A local cluster was started here.\n")
-        for log in self.logs.glob("*.log"):
-            log.unlink()
         _remove_tree(self.logs / "pods")
         for directory in (self.data, self.pki, self.pids, self.logs, self.bin):
             directory.mkdir(0o700, exist_ok=True)

@@ -21,12 +21,14 @@ from pd_cli.local.state import LINKED_TOOLS, StateDir
 from pd_cli.local.tools import KUBERNETES_VERSION, ensure_tools
 from pd_cli.progress import Progress
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+    STOP_SIGNALS.append(signal.SIGHUP)
 
 
 def bring_up(state: StateDir, nodes: int, install: bool, settings: list[str]) -> None:
     state.claim()
-    with state.locked():
+    with state.locked(wait=False):
         if state.has_cluster and records.living(state):
             raise CommandError(
                 f"{state.root} is in use by a running cluster; "
@@ -34,6 +36,9 @@ def bring_up(state: StateDir, nodes: int, install: bool, settings: list[str]) ->
             )
         state.prepare()
         asyncio.run(_start_or_undo(state, nodes, install, settings))
+        # The cluster stays now, so the command must not end as if it had been undone.
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
 
 
 async def _start_or_undo(state: StateDir, nodes: int, install: bool, settings: list[str]) -> None:

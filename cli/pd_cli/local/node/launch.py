@@ -117,7 +117,7 @@ def _base_environment(pod: PodContext) -> dict[str, str]:
         "OMP_NUM_THREADS": str(max(1, core_count() // 2)),
         **inherited,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{host.get('PATH', os.defpath)}",
-        "HOSTNAME": pod.spec.get("hostname", pod.metadata["name"]),
+        "HOSTNAME": pod.spec.get("hostname") or pod.metadata["name"],
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
     }

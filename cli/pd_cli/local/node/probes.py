@@ -24,7 +24,9 @@ async def attempt(launch: Launch, action: Body, timeout: float | None = None) ->
                 _, writer = await asyncio.open_connection(*_target(launch, action["tcpSocket"]))
                 writer.close()
             elif "exec" in action:
-                return await _execute(launch, action["exec"]["command"])
+                # Kubernetes expands $(NAME) in the command of a probe, but not of a hook.
+                rewrite = launch.resolve if "periodSeconds" in action else launch.relocate
+                return await _execute(launch, list(map(rewrite, action["exec"]["command"])))
             else:
                 await asyncio.sleep(action["sleep"]["seconds"])
             return ""
@@ -45,11 +47,10 @@ async def verdicts(launch: Launch, probe: Body, eager: bool) -> AsyncIterator[st
         if successes >= probe["successThreshold"] or failures >= probe["failureThreshold"]:
             yield failure
         eager = eager and bool(failure)
-        await (_period_or_success(launch, probe) if eager else _period(probe))
-
-
-async def _period(probe: Body) -> None:
-    await asyncio.sleep(probe["periodSeconds"])
+        if eager:
+            await _period_or_success(launch, probe)
+        else:
+            await asyncio.sleep(probe["periodSeconds"])
 
 
 async def _period_or_success(launch: Launch, probe: Body) -> None:
@@ -64,7 +65,7 @@ async def _period_or_success(launch: Launch, probe: Body) -> None:
 def _target(launch: Launch, action: Body) -> tuple[str, int]:
     named = {port.get("name"): port["containerPort"] for port in launch.container.get("ports", [])}
     port = named.get(action["port"], action["port"])
-    if isinstance(port, str):
+    if not isinstance(port, int):
         raise ValueError(f'the container has no port named "{port}"')
     return action.get("host") or launch.pod.address, port
 
@@ -83,6 +84,6 @@ async def _http_get(launch: Launch, action: Body) -> str:
 
 
 async def _execute(launch: Launch, command: list[str]) -> str:
-    with Process(launch, [launch.resolve(word) for word in command]) as process:
+    with Process(launch, command) as process:
         await process.exited.wait()
     return f"{command[0]} exited with status {process.exit_code}" if process.exit_code else ""

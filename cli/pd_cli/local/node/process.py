@@ -4,8 +4,9 @@ import asyncio
 import os
 import signal
 import subprocess
+import threading
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from pd_cli.local import records
 from pd_cli.local.node.launch import Launch
@@ -28,11 +29,11 @@ class Process:
         self.pid = self._child.pid
         self.exited = asyncio.Event()
         self._record = f"container-{self.pid}"
-        self._pidfd = os.pidfd_open(self.pid)
-        asyncio.get_running_loop().add_reader(self._pidfd, self._reap)
+        self._loop = asyncio.get_running_loop()
         records.record(self._state, self._record, self.pid)
+        threading.Thread(target=self._await_exit, daemon=True).start()
 
-    def __enter__(self) -> "Process":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,9 +50,11 @@ class Process:
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
 
+    def _await_exit(self) -> None:
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        self._loop.call_soon_threadsafe(self._reap)
+
     def _reap(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._pidfd)
-        os.close(self._pidfd)
         self.signal_group(signal.SIGKILL)
         self._child.wait()
         self.exited.set()

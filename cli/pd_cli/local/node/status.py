@@ -4,6 +4,11 @@ from pd_api.kube import Body
 from pd_cli.local.node.container import Container
 from pd_cli.local.node.context import PodContext, timestamp
 
+NO_DEBUGGERS = {
+    "reason": "Unsupported",
+    "message": "a process node does not support ephemeral containers",
+}
+
 
 class PodStatus:
     def __init__(self, pod: PodContext, init: list[Container], main: list[Container]) -> None:
@@ -44,6 +49,10 @@ class PodStatus:
             ],
             "initContainerStatuses": [container.status() for container in self._init],
             "containerStatuses": [container.status() for container in self._main],
+            "ephemeralContainerStatuses": [
+                {"name": debugger["name"], "state": {"waiting": NO_DEBUGGERS}}
+                for debugger in self._pod.spec.get("ephemeralContainers", [])
+            ],
         }
         if address := self._pod.address:
             status |= {"podIP": address, "podIPs": [{"ip": address}]}

@@ -1,5 +1,6 @@
 """Turns a pod's volumes into real directories, and keeps their files current."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable
@@ -57,13 +58,19 @@ class Volumes:
     async def write(self) -> None:
         """Create the volumes, or bring them up to date."""
         self._pod.directory.mkdir(parents=True, exist_ok=True)
-        for name, volume in self._specs.items():
-            if "hostPath" in volume:
-                _prepare_host_path(self.location(name), volume["hostPath"])
-                continue
-            self.location(name).mkdir(parents=True, exist_ok=True)
-            if "emptyDir" not in volume:
-                await self._write_files(name, volume)
+        # Each on its own: a deleted Secret must not keep a token from being renewed.
+        writes = (self._write_volume(name, volume) for name, volume in self._specs.items())
+        for failure in await asyncio.gather(*writes, return_exceptions=True):
+            if failure:
+                raise failure
+
+    async def _write_volume(self, name: str, volume: Body) -> None:
+        if "hostPath" in volume:
+            _prepare_host_path(self.location(name), volume["hostPath"])
+            return
+        self.location(name).mkdir(parents=True, exist_ok=True)
+        if "emptyDir" not in volume:
+            await self._write_files(name, volume)
 
     async def _write_files(self, name: str, volume: Body) -> None:
         (kind,) = volume.keys() - {"name"}
