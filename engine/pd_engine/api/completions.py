@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 from aiohttp import web
@@ -31,9 +30,10 @@ class _Reports(Generic[T]):
 
     def __init__(self) -> None:
         self._queue: asyncio.Queue[T | EngineError] = asyncio.Queue()
-        self.put: Callable[[T | EngineError], object] = partial(
-            asyncio.get_running_loop().call_soon_threadsafe, self._queue.put_nowait
-        )
+        self._loop = asyncio.get_running_loop()
+
+    def put(self, report: T | EngineError) -> None:
+        self._loop.call_soon_threadsafe(self._queue.put_nowait, report)
 
     async def get(self) -> T:
         report = await self._queue.get()

@@ -6,7 +6,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     model_validator,
 )
@@ -16,6 +18,8 @@ from pd_engine.api.errors import ApiError, shorten
 
 MAX_CHOICES = 128
 MAX_MESSAGES = 4096
+# Pydantic puts these in the path of an error, but they are no fields.
+UNION_TAGS = TEXT, TOKEN_IDS = "<text>", "<token ids>"
 
 Neutral = dict[str, tuple[object, ...]]
 
@@ -35,9 +39,7 @@ class Body(BaseModel):
             return cls.model_validate(value)
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
-            path = [param] if param else []
-            # Pydantic also puts the members of a union in the path.
-            path += [str(part) for part in first["loc"] if "[" not in str(part) and part != "str"]
+            path = [str(part) for part in (param, *first["loc"]) if part not in (None, *UNION_TAGS)]
             if isinstance(cause := first.get("ctx", {}).get("error"), _UnsupportedError):
                 name = ".".join([*path, shorten(cause.field)])
                 raise ApiError(f"{name} is not supported", name, "unsupported_parameter") from None
@@ -146,19 +148,22 @@ class GenerationRequest(Body):
 
 
 def _list_of_prompts(value: object) -> object:
-    if isinstance(value, str) or (isinstance(value, list) and value and type(value[0]) is int):
+    if not isinstance(value, list) or (value and isinstance(value[0], int | float)):
         return [value]
     return value
 
 
-TokenIds = Annotated[list[int], Field(fail_fast=True)]
+OnePrompt = Annotated[
+    Annotated[str, Tag(TEXT)] | Annotated[list[int], Field(fail_fast=True), Tag(TOKEN_IDS)],
+    Discriminator(lambda value: TOKEN_IDS if isinstance(value, list) else TEXT),
+]
 
 
 class CompletionRequest(GenerationRequest):
     neutral: ClassVar[Neutral] = GenerationRequest.neutral | {"best_of": (1,), "suffix": ("",)}
 
     prompt: Annotated[
-        list[str | TokenIds],
+        list[OnePrompt],
         Field(min_length=1, max_length=MAX_CHOICES, fail_fast=True),
         BeforeValidator(_list_of_prompts),
     ]

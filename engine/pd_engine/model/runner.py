@@ -76,7 +76,7 @@ class ModelRunner:
 
 def _load(checkpoint: Checkpoint) -> Any:
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.name,
             revision=checkpoint.commit,
             config=checkpoint.config,
@@ -88,6 +88,7 @@ def _load(checkpoint: Checkpoint) -> Any:
         )
     except (OSError, SafetensorError) as error:
         raise StartupError(f"cannot load the weights of {checkpoint.name}: {error}") from error
+    model, report = loaded
     # transformers fills such weights at random, which no fingerprint would show.
     if missing := sorted(report["missing_keys"]):
         raise StartupError(

@@ -1,0 +1,147 @@
+"""Which models load, what they compute, and what tells two of them apart."""
+
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from pd_engine.model.checkpoint import open_checkpoint
+from pd_engine.model.device import CpuDevice
+from pd_engine.model.fingerprint import fingerprint
+from pd_engine.model.kv_cache import KvCache
+from pd_engine.model.runner import ModelRunner
+from pd_engine.scheduling.sequence import Chunk, Sequence
+from pd_engine.settings import StartupError
+from tests.engine.processes import EngineProcess, random_prompt
+from tests.support.models import SMOL, make_tiny_llama, reference_greedy
+
+
+@pytest.fixture
+def variant(tiny, tmp_path):
+    def copy_with(**config):
+        directory = shutil.copytree(tiny, tmp_path / "variant", dirs_exist_ok=True)
+        file = directory / "config.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | config))
+        return directory
+
+    return copy_with
+
+
+def rope(kind, **more):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 1e4, "factor": 4.0} | more}
+
+
+def load(model, dtype="auto", cache_bytes=1 << 20):
+    checkpoint = open_checkpoint(str(model), None, dtype)
+    cache = KvCache(checkpoint, cache_bytes, 16)
+    return ModelRunner(checkpoint, CpuDevice(), cache), cache
+
+
+def identity(model, dtype="auto", block_size=16, revision=None):
+    return fingerprint(open_checkpoint(str(model), revision, dtype), "torch-cpu", block_size)
+
+
+def test_smol_equals_transformers(tmp_path):
+    flags = ("--dtype=float32", f"--kv-cache-bytes={64 << 20}")
+    questions = ["What is the capital of France?", "Write 你好 and three emoji."]
+    with EngineProcess(SMOL, tmp_path / "log", *flags) as engine:
+        answers = [
+            engine.client.chat.completions.create(
+                model=SMOL,
+                messages=[{"role": "user", "content": question}],
+                temperature=0,
+                max_tokens=16,
+                extra_body={"return_token_ids": True},
+            )
+            for question in questions
+        ]
+    for answer in answers:
+        assert answer.choices[0].token_ids == reference_greedy(SMOL, answer.prompt_token_ids, 16)
+    assert "Paris" in answers[0].choices[0].message.content
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype", "tolerance"),
+    [
+        ({}, "float32", 1e-4),
+        ({}, "float16", 0.05),
+        ({}, "bfloat16", 0.4),
+        (rope("linear"), "float32", 1e-4),
+        (rope("yarn", original_max_position_embeddings=1024), "float32", 1e-4),
+        (
+            rope(
+                "llama3",
+                original_max_position_embeddings=64,
+                low_freq_factor=1.0,
+                high_freq_factor=4.0,
+            ),
+            "float32",
+            1e-4,
+        ),
+    ],
+)
+def test_logits_in_chunks_over_scattered_dirty_blocks(variant, config, dtype, tolerance):
+    directory = variant(**config)
+    runner, cache = load(directory, dtype)
+    cache.pool.memory.write(b"\xff" * len(cache.pool.memory))  # NaN in every dtype.
+    sequence = Sequence(random_prompt(70), 1)
+    sequence.blocks = [9, 2, 30, 0, 5]
+    spans = [(0, 21), (21, 69), (69, 70)]
+    logits = torch.cat([runner.run([Chunk(sequence, *span, samples=True)]) for span in spans])
+
+    plain = AutoModelForCausalLM.from_pretrained(directory, dtype=dtype)
+    expected = plain(torch.tensor([sequence.token_ids])).logits[0, [20, 68, 69]]
+    torch.testing.assert_close(logits, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"architectures": ["GPT2LMHeadModel"]}, "architecture GPT2LMHeadModel is not supported"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
+        ({"sliding_window": 128}, "sliding_window"),
+        (rope("dynamic"), "rope_type dynamic is not supported"),
+    ],
+)
+def test_unsupported_model_is_refused_by_name(variant, config, cause):
+    with pytest.raises(StartupError, match=cause):
+        load(variant(**config))
+
+
+def test_damaged_weights_are_refused(variant):
+    file = variant() / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    del weights["model.norm.weight"]
+    save_file(weights, file)
+    with pytest.raises(StartupError, match=r"lacks 1 of its weights, such as model\.norm\.weight"):
+        load(file.parent)
+    file.write_bytes(b"cut short")
+    with pytest.raises(StartupError, match="cannot load the weights"):
+        load(file.parent)
+
+
+def test_pool_must_hold_a_block(tiny):
+    with pytest.raises(StartupError, match="one block of 16 tokens takes 8192 bytes"):
+        load(tiny, cache_bytes=8191)
+
+
+def test_fingerprint_differs_in_just_the_field_that_changed(tiny, variant, tmp_path):
+    def differences(other):
+        return {field for field, value in identity(tiny).items() if other[field] != value}
+
+    assert differences(identity(variant())) == set()
+    assert differences(identity(tiny, dtype="float32")) == set()
+    assert differences(identity(tiny, dtype="float16")) == {"dtype"}
+    assert differences(identity(tiny, block_size=32)) == {"block_size"}
+    assert differences(identity(variant(**rope("linear")))) == {"rope_parameters"}
+    assert differences(identity(make_tiny_llama(tmp_path / "other", seed=1))) == {"weights"}
+
+
+def test_fingerprint_holds_the_commit_and_not_the_branch():
+    weights = identity(SMOL, revision="main")["weights"]
+    assert re.fullmatch("commit:[0-9a-f]{40}", weights)
+    assert identity(SMOL, revision=weights.removeprefix("commit:"))["weights"] == weights

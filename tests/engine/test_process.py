@@ -1,0 +1,66 @@
+"""How the process starts, fails to start and stops."""
+
+import json
+import socket
+from contextlib import closing
+
+import pytest
+
+from tests.engine.processes import (
+    PATIENCE_SECONDS,
+    EngineProcess,
+    read_answer,
+    stream_events,
+    wait_until,
+)
+
+
+def cause_of_failure(model, tmp_path, *flags):
+    with EngineProcess(model, tmp_path / "log", *flags) as engine:
+        assert engine.process.wait(PATIENCE_SECONDS) > 0
+    return engine.log.read_text().splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--tensor-parallel=2", "unrecognized arguments: --tensor-parallel=2"),
+        ("--block-size=0", "'0' is not a positive whole number"),
+        ("--model=/no/such/model", "model /no/such/model was not found"),
+    ],
+)
+def test_last_line_names_the_cause(tiny, tmp_path, flag, cause):
+    assert cause in cause_of_failure(tiny, tmp_path, flag)
+
+
+def test_port_in_use(tiny, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        cause = cause_of_failure(tiny, tmp_path, f"--port={port}")
+    assert f"cannot listen on 127.0.0.1 port {port}" in cause
+
+
+def test_binds_an_ipv6_pod_ip(tiny, tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this host has no IPv6 loopback")
+    with EngineProcess(tiny, tmp_path / "log", env={"POD_IP": "::1"}) as engine:
+        assert engine.address[0] == "::1"
+        assert len(engine.tokens("six", 6)) == 6
+
+
+def test_sigterm_lets_requests_finish_and_keeps_answering(tiny, tmp_path):
+    with EngineProcess(tiny, tmp_path / "log") as engine:
+        # A request stays in flight for as long as its body is held back.
+        body = json.dumps(engine.body("slow", 50, stream=True)).encode()
+        headers = {"Content-Length": str(len(body))}
+        with closing(engine.send("/v1/completions", body[:1], headers)) as connection:
+            assert len(engine.tokens("early", 3)) == 3
+            engine.process.terminate()
+            wait_until(lambda: "stopping" in engine.log.read_text())
+            assert engine.call("/health")[0] == 200
+            assert len(engine.tokens("late", 3)) == 3
+            connection.send(body[1:])
+            assert len(stream_events(read_answer(connection)[1])) == 50
+        assert engine.process.wait(PATIENCE_SECONDS) == 0

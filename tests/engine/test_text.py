@@ -1,0 +1,42 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models
+
+from pd_engine.text import Detokenizer, StopFilter
+
+
+@settings(deadline=None)
+@given(st.text() | st.binary())
+def test_pieces_join_to_the_whole_text(value):
+    data = value.encode() if isinstance(value, str) else value
+    detokenizer = Detokenizer(lambda tokens: bytes(tokens).decode(errors="replace"))
+    pieces = [detokenizer.add(byte) for byte in data]
+    assert "".join(pieces) + detokenizer.rest() == data.decode(errors="replace")
+
+
+def test_sentencepiece_spaces_survive():
+    tokenizer = Tokenizer(models.WordLevel({"▁a": 0, "▁cat": 1, "s": 2}, "s"))
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens(["<s>"])
+    for context, first in (([], "cat"), ([0], " cat")):
+        detokenizer = Detokenizer(tokenizer.decode, context)
+        assert [detokenizer.add(token) for token in (1, 2, 3, 1)] == [first, "s", "", " cat"]
+
+
+@settings(deadline=None)
+@given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=1), max_size=3))
+def test_text_ends_before_the_first_stop_string(pieces, stops):
+    stop_filter, seen, passed = StopFilter(stops), "", ""
+    for piece in pieces:
+        seen += piece
+        passed += stop_filter.add(piece)
+        starts = [seen.index(stop) for stop in stops if stop in seen]
+        assert stop_filter.stopped == bool(starts)
+        assert passed + stop_filter.rest() == seen[: min(starts, default=None)]
+        if starts:
+            break
+
+
+def test_only_a_possible_stop_is_held_back():
+    stop_filter = StopFilter(["END"])
+    assert [stop_filter.add(piece) for piece in ("the E", "N", "TRY")] == ["the ", "", "ENTRY"]
