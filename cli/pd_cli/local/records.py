@@ -15,6 +15,7 @@ from pd_cli.errors import CommandError
 from pd_cli.local.state import StateDir
 
 KILL_SECONDS = 30
+REAP_SECONDS = 3
 
 
 def record(state: StateDir, name: str, pid: int) -> None:
@@ -60,6 +61,8 @@ def kill_all(state: StateDir) -> None:
         if time.monotonic() > deadline:
             raise CommandError(f"processes {left} are still there {KILL_SECONDS} s after SIGKILL")
         time.sleep(0.02)
+    # Zombies still show in `ps`. The wait is short because a container's init may reap none.
+    psutil.wait_procs(doomed, timeout=REAP_SECONDS)
 
 
 def _read(state: StateDir) -> Iterator[tuple[int, str]]:
