@@ -1,1 +1,1 @@
-"""The node agent: hosts the datadist core for the engines on its node."""
+"""The process on each node that hosts datadist for the engines there."""

@@ -109,6 +109,7 @@ class AgentClient:
         """Renew another instance's lease until it is pulled or released."""
         with self._lock:
             self._renew_at[lease] = self._next_renewal()
+            self._notify("keep", lease)
 
     def pull(self, lease: Lease, blocks: Sequence[int], tag: str) -> BlockUse[None]:
         """Fill `blocks` from the lease. The lease is spent whether or not that succeeds."""

@@ -47,6 +47,12 @@ def endpoint_name(namespace: str, instance: str, rank: int = 0) -> str:
     return f"{namespace}/{instance}/{rank}"
 
 
+def instance_of(endpoint: str) -> tuple[str, str]:
+    """The namespace and the instance in an `endpoint_name`."""
+    namespace, instance, _ = endpoint.split("/")
+    return namespace, instance
+
+
 def node_label(node: str) -> str:
     """Marks the PDInstances with a pod on `node`. A key, as an instance may span nodes."""
     if len(node) > MAX_LABEL_CHARS:

@@ -1,0 +1,106 @@
+"""The instances on this node: which there are, and what the core says of them."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Iterator
+
+import datadist
+from pd_agent.identity import Caller
+from pd_agent.metrics import Metrics
+from pd_agent.session import Session
+from pd_agent.slot import AgentInfo, Slot
+from pd_agent.waiting import Changes
+from pd_api.instance import Address, PDInstance
+from pd_api.names import instance_of
+
+Key = tuple[str, str]
+
+# An engine can be up before the operator has noted its pod in the PDInstance.
+BINDING_SECONDS = 3
+# Long enough for Prometheus to scrape an instance's last counts.
+SERIES_KEPT_SECONDS = 300
+
+
+def key_of(instance: PDInstance) -> Key:
+    return instance.metadata.namespace, instance.metadata.name
+
+
+class Agent:
+    def __init__(
+        self,
+        core: datadist.Node,
+        node: str,
+        host: str,
+        metrics: Metrics,
+        on_change: Callable[[Key], None],
+    ) -> None:
+        self.core = core
+        self.info = AgentInfo(node, uuid.uuid4().hex[:16], Address(host=host, port=core.port))
+        self.metrics = metrics
+        self.slots: dict[Key, Slot] = {}
+        self.on_change = on_change
+        self._assignments = Changes()
+        metrics.leases.set_function(lambda: sum(s.endpoint.lease_count for s in self._sessions()))
+        metrics.registered.set_function(
+            lambda: sum(s.endpoint.registered_bytes for s in self._sessions())
+        )
+        metrics.links.labels("up").set_function(lambda: self._count_links(up=True))
+        metrics.links.labels("down").set_function(lambda: self._count_links(up=False))
+
+    def assign(self, instance: PDInstance) -> None:
+        key, pod = key_of(instance), instance.leader
+        slot = self.slots.get(key)
+        if pod is None or pod.node != self.info.node:
+            self.remove(key)
+            return
+        if slot is None or slot.pod_uid != pod.uid:
+            self.remove(key)
+            slot = self.slots[key] = Slot(instance, pod.uid)
+        slot.instance = instance
+        if slot.session:
+            slot.session.follow(instance)
+        self._assignments.notify()
+        self.on_change(key)
+
+    def remove(self, key: Key) -> None:
+        if slot := self.slots.pop(key, None):
+            slot.evicted.set()
+            later = asyncio.get_running_loop().call_later
+            later(SERIES_KEPT_SECONDS, self._forget_series, slot.instance)
+
+    async def slot_of(self, caller: Caller) -> Slot:
+        def find() -> Slot | None:
+            identity = (caller.namespace, caller.pod_uid)
+            return next((s for k, s in self.slots.items() if (k[0], s.pod_uid) == identity), None)
+
+        if caller.node == self.info.node:
+            await self._assignments.until(find, BINDING_SECONDS)
+            if slot := find():
+                return slot
+        pod = f"{caller.namespace}/{caller.pod}"
+        message = f"pod {pod} is the engine of no PDInstance on node {self.info.node}"
+        raise datadist.DataDistError(datadist.Status.LLM_PARAM_INVALID, message)
+
+    async def pass_on_events(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self.core.event_fd, self._take_events)
+        try:
+            await asyncio.Future()
+        finally:
+            loop.remove_reader(self.core.event_fd)
+
+    def _take_events(self) -> None:
+        for event in self.core.take_events():
+            slot = self.slots.get(instance_of(event.endpoint))
+            if slot and slot.session:
+                slot.session.notice(event)
+
+    def _sessions(self) -> Iterator[Session]:
+        return (slot.session for slot in self.slots.values() if slot.session)
+
+    def _count_links(self, up: bool) -> int:
+        return sum(link.up == up for s in self._sessions() for link in s.keeper.links.statuses())
+
+    def _forget_series(self, instance: PDInstance) -> None:
+        if all(name != instance.metadata.name for _, name in self.slots):
+            self.metrics.forget(instance.spec.cluster, instance.metadata.name)

@@ -1,0 +1,131 @@
+"""One engine's datadist endpoint for asyncio. Every operation is counted."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+import datadist
+from datadist import DataDistError, Lease, Status
+from pd_agent.metrics import Tally
+from pd_agent.requests import Attach, WireLayout
+from pd_api.base import Role
+from pd_api.instance import Address
+
+T = TypeVar("T")
+
+# Made on demand. So many that calls stuck on one frozen peer leave room for the others.
+MAX_THREADS = 512
+
+
+class CountedEndpoint:
+    def __init__(
+        self, node: datadist.Node, name: str, attach: Attach, role: Role, tally: Tally
+    ) -> None:
+        self.name = name
+        self.tally = tally
+        with tally.of("create_endpoint"):
+            self._endpoint = node.create_endpoint(
+                name, key=attach.link_key, fingerprint=attach.fingerprint, role=_native(role)
+            )
+        self.incarnation = self._endpoint.incarnation
+        self.accept_links(False)
+        self._region: datadist.Region | None = None
+        self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="datadist")
+
+    @property
+    def registered_bytes(self) -> int:
+        return self._region.nbytes if self._region else 0
+
+    @property
+    def lease_count(self) -> int:
+        return self._endpoint.lease_count
+
+    def linked(self, inbound: bool) -> set[str]:
+        return {link.peer for link in self._endpoint.links() if link.inbound == inbound}
+
+    def accept_links(self, accept: bool) -> None:
+        self._endpoint.accept_links(accept)
+
+    async def register(self, pool_fd: int, layout: WireLayout) -> None:
+        self._region = await self._in_thread(
+            "register", lambda: self._endpoint.register_memfd(pool_fd, layout.native())
+        )
+
+    async def link(self, peer: str, address: Address, timeout: float) -> None:
+        await self._in_thread(
+            "link", lambda: self._endpoint.link(peer, address.host, address.port, timeout)
+        )
+
+    async def unlink(self, peer: str) -> None:
+        # It fails only if the link has just gone by itself.
+        with suppress(DataDistError):
+            await self._in_thread("unlink", lambda: self._endpoint.unlink(peer))
+
+    async def unlink_all(self) -> None:
+        await asyncio.gather(*(self.unlink(link.peer) for link in self._endpoint.links()))
+
+    def switch_role(self, role: Role) -> None:
+        with self.tally.of("switch_role"):
+            self._endpoint.switch_role(_native(role))
+
+    def publish(self, blocks: Sequence[int], tag: bytes, reader: str, seconds: float) -> Lease:
+        with self.tally.of("publish"):
+            lease = self._endpoint.publish(
+                self._pool(), blocks, tag=tag, reader=reader, seconds=seconds
+            )
+            # Checked afterwards: an unlink from now on ends the lease, an earlier one did not.
+            if reader not in self.linked(inbound=True):
+                with suppress(DataDistError):
+                    self._endpoint.release(lease)
+                raise DataDistError(Status.LLM_NOT_YET_LINK, f"{reader} has no link to {self.name}")
+            return lease
+
+    def renew(self, lease: Lease) -> None:
+        with self.tally.of("renew"):
+            self._endpoint.renew(lease)
+
+    def release(self, lease: Lease) -> None:
+        with self.tally.of("release"):
+            self._endpoint.release(lease)
+
+    async def pull(self, lease: Lease, blocks: Sequence[int], tag: bytes, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+
+        def pull() -> None:
+            left = max(deadline - time.monotonic(), 0.001)
+            pulled = self._endpoint.pull(lease, self._pool(), blocks, tag=tag, timeout=left)
+            self.tally.metrics.transferred.labels(pulled.path).inc(pulled.nbytes)
+
+        await self._in_thread("pull", pull)
+
+    async def close(self) -> None:
+        """Returns when nothing touches the pool any more."""
+        self.accept_links(False)
+        try:
+            await self.unlink_all()
+            if region := self._region:
+                await self._in_thread("unregister", lambda: self._endpoint.unregister(region))
+        finally:
+            await asyncio.to_thread(self._endpoint.close)
+            self._region = None
+            self._threads.shutdown(wait=False)
+
+    def _pool(self) -> datadist.Region:
+        if self._region is None:
+            raise DataDistError(Status.LLM_KV_CACHE_NOT_EXIST, f"{self.name} has no pool")
+        return self._region
+
+    async def _in_thread(self, operation: str, call: Callable[[], T]) -> T:
+        # Counted in the thread, so that the count is right even if the waiter is cancelled.
+        def counted() -> T:
+            with self.tally.of(operation):
+                return call()
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, counted)
+
+
+def _native(role: Role) -> datadist.Role:
+    return datadist.Role[role.name]

@@ -1,0 +1,117 @@
+"""Keeps a decode instance's links equal to the peers in its spec."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from datadist import DataDistError, Lease, Status
+from pd_agent.core import CountedEndpoint
+from pd_agent.waiting import Changes
+from pd_api.cluster import TransferTimes
+from pd_api.instance import LINK_PENDING, Address, LinkStatus, Peer
+from pd_api.names import endpoint_name
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 0.1
+LAST_RETRY_SECONDS = 2.0
+
+
+@dataclass
+class _Link:
+    status: LinkStatus
+    # None once the spec no longer names this peer.
+    wanted: Address | None
+    # Leases of this peer that the engine is pulling or means to pull.
+    leases: set[Lease] = field(default_factory=set)
+    changes: Changes = field(default_factory=Changes)
+
+
+class Links:
+    """One task for each peer, so that a frozen one holds up no other."""
+
+    def __init__(
+        self,
+        endpoint: CountedEndpoint,
+        namespace: str,
+        tasks: asyncio.TaskGroup,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.times = TransferTimes()
+        self._endpoint = endpoint
+        self._namespace = namespace
+        self._tasks = tasks
+        self._on_change = on_change
+        self._links: dict[str, _Link] = {}
+
+    @property
+    def idle(self) -> bool:
+        return not self._links
+
+    def statuses(self) -> tuple[LinkStatus, ...]:
+        return tuple(link.status for _, link in sorted(self._links.items()) if link.wanted)
+
+    def want(self, peers: Sequence[Peer]) -> None:
+        wanted = {endpoint_name(self._namespace, peer.name): peer for peer in peers}
+        for name in wanted.keys() - self._links.keys():
+            pending = LinkStatus(peer=wanted[name].name, up=False, code=LINK_PENDING)
+            self._links[name] = _Link(pending, wanted=None)
+            self._tasks.create_task(self._keep(name, self._links[name]))
+        for name, link in self._links.items():
+            link.wanted = wanted[name].addresses[0] if name in wanted else None
+            link.changes.notify()
+
+    def hold(self, lease: Lease) -> None:
+        if link := self._links.get(lease.owner):
+            link.leases.add(lease)
+
+    def let_go(self, lease: Lease) -> None:
+        if link := self._links.get(lease.owner):
+            link.leases.discard(lease)
+            link.changes.notify()
+
+    def went_down(self, name: str, status: Status, message: str) -> None:
+        link = self._links.get(name)
+        # The event may be older than a link that has been made since.
+        if link and link.status.up and name not in self._endpoint.linked(inbound=False):
+            self._record(link, False, status, message)
+
+    async def _keep(self, name: str, link: _Link) -> None:
+        while address := link.wanted:
+            await self._keep_at(name, link, address)
+            if link.status.up:
+                await link.changes.until(
+                    lambda: not (link.leases and link.status.up), self.times.lease_seconds
+                )
+                link.status = LinkStatus(peer=link.status.peer, up=False, code=LINK_PENDING)
+                await self._endpoint.unlink(name)
+        del self._links[name]
+        self._on_change()
+
+    async def _keep_at(self, name: str, link: _Link, address: Address) -> None:
+        """Link, and link again after each loss, for as long as `address` is wanted."""
+        delay = FIRST_RETRY_SECONDS
+        while link.wanted == address:
+            try:
+                await self._endpoint.link(name, address, self.times.timeout_seconds)
+            except DataDistError as error:
+                self._record(link, False, error.status, error.message)
+                delay = min(delay * 2, LAST_RETRY_SECONDS)
+            else:
+                self._record(link, True, Status.LLM_SUCCESS, None)
+                self.went_down(
+                    name, Status.LLM_LINK_FAILED, "the link ended as soon as it was made"
+                )
+                await link.changes.until(lambda: link.wanted != address or not link.status.up)
+                delay = FIRST_RETRY_SECONDS
+            await link.changes.until(lambda: link.wanted != address, delay)
+
+    def _record(self, link: _Link, up: bool, code: Status, message: str | None) -> None:
+        status = LinkStatus(peer=link.status.peer, up=up, code=code.name, message=message)
+        if status != link.status:
+            state = "up" if up else f"down: {code.name}: {message}"
+            log.info("%s: the link to %s is %s", self._endpoint.name, status.peer, state)
+            link.status = status
+            link.changes.notify()
+            self._on_change()

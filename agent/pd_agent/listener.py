@@ -1,0 +1,69 @@
+"""The Unix socket that engines connect to, and the byte that carries their pool."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from pd_api.process import StartError
+from pd_attach.protocol import socket_address
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+
+
+def listen(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        path.unlink(missing_ok=True)
+        with socket_address(path) as address:
+            listener.bind(address)
+        # Engines run as any user. What admits one is its token.
+        path.chmod(0o666)
+    except OSError as error:
+        listener.close()
+        raise StartError(f"cannot listen on {path}: {error.strerror}") from error
+    listener.listen()
+    listener.setblocking(False)
+    return listener
+
+
+async def accept_forever(
+    listener: socket.socket, serve: Callable[[socket.socket], Coroutine[Any, Any, None]]
+) -> None:
+    async def contained(connection: socket.socket) -> None:
+        try:
+            await serve(connection)
+        except Exception:
+            # One engine's trouble must not end the others' sessions.
+            log.exception("a session failed")
+
+    async with asyncio.TaskGroup() as connections:
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError as error:
+                log.warning("cannot accept an engine: %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                connections.create_task(contained(connection))
+
+
+async def receive_greeting(connection: socket.socket) -> tuple[int, int]:
+    """The protocol version and the pool's descriptor, which the caller must close."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection.fileno(), readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(connection.fileno())
+    version, fds, _, _ = socket.recv_fds(connection, 1, 1)
+    if len(version) == len(fds) == 1:
+        return version[0], fds[0]
+    for fd in fds:
+        os.close(fd)
+    raise EOFError("the first byte must carry the pool's descriptor")

@@ -1,0 +1,97 @@
+"""What an engine may send, checked before any of it reaches the core."""
+
+import asyncio
+import json
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+
+import datadist
+from datadist import DataDistError, Status
+from pd_attach.protocol import FRAME_HEADER, Message, body_length
+
+T = TypeVar("T")
+
+Size = Annotated[int, Field(ge=0, lt=1 << 63)]
+HexId = Annotated[str, Field(pattern="^[0-9a-f]{1,16}$")]
+HexBytes = Annotated[bytes, BeforeValidator(lambda text: bytes.fromhex(str(text)))]
+
+
+class WireLease(BaseModel):
+    """Ids travel as text: JSON readers may round a 64-bit number."""
+
+    owner: str
+    incarnation: HexId
+    id: HexId
+
+    @classmethod
+    def of(cls, lease: datadist.Lease) -> Self:
+        return cls(owner=lease.owner, incarnation=f"{lease.incarnation:x}", id=f"{lease.id:x}")
+
+    def native(self) -> datadist.Lease:
+        return datadist.Lease(self.owner, int(self.incarnation, 16), int(self.id, 16))
+
+
+class WireLayout(BaseModel):
+    num_blocks: Size
+    block_bytes: Size
+    block_stride: Size
+    plane_offsets: tuple[Size, ...]
+
+    def native(self) -> datadist.Layout:
+        return datadist.Layout(
+            self.num_blocks, self.block_bytes, self.block_stride, self.plane_offsets
+        )
+
+
+class Attach(BaseModel):
+    op: Literal["attach"]
+    token: str = Field(min_length=1)
+    link_key: HexBytes
+    layout: WireLayout
+    fingerprint: dict[str, str]
+
+
+class Publish(BaseModel):
+    op: Literal["publish"]
+    id: int
+    blocks: list[Size]
+    tag: HexBytes
+    reader: str
+
+
+class Pull(BaseModel):
+    op: Literal["pull"]
+    id: int
+    lease: WireLease
+    blocks: list[Size]
+    tag: HexBytes
+
+
+class LeaseNotice(BaseModel):
+    op: Literal["keep", "renew", "release"]
+    lease: WireLease
+
+
+Request = Publish | Pull | LeaseNotice
+ATTACH = TypeAdapter(Attach)
+REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
+
+
+def parse(kind: TypeAdapter[T], message: Message) -> T:
+    try:
+        return kind.validate_python(message)
+    except ValidationError as error:
+        # Without the input, which may hold a token or a key.
+        first = error.errors(include_input=False)[0]
+        field = ".".join(map(str, first["loc"]))
+        raise DataDistError(Status.LLM_PARAM_INVALID, f"{field}: {first['msg']}") from None
+
+
+async def read_message(reader: asyncio.StreamReader) -> Message:
+    """Raises EOFError at the end of the stream, and ValueError if the framing is broken."""
+    length = body_length(await reader.readexactly(FRAME_HEADER.size))
+    message = json.loads(await reader.readexactly(length))
+    if not isinstance(message, dict):
+        raise ValueError("a message must be a JSON object")
+    return message

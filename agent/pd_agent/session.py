@@ -1,0 +1,110 @@
+"""One attached engine: answers its requests and passes on the core's events."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from datadist import DataDistError, Lease, LeaseEnded, LinkChanged, Status
+from pd_agent.core import CountedEndpoint
+from pd_agent.requests import REQUEST, LeaseNotice, Publish, Pull, WireLease, parse, read_message
+from pd_agent.role import RoleKeeper
+from pd_api.cluster import TransferTimes
+from pd_api.instance import PDInstance
+from pd_attach.protocol import Message, encode_frame
+
+
+class Session:
+    def __init__(
+        self,
+        endpoint: CountedEndpoint,
+        instance: PDInstance,
+        writer: asyncio.StreamWriter,
+        tasks: asyncio.TaskGroup,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.endpoint = endpoint
+        self.keeper = RoleKeeper(endpoint, instance, tasks, on_change)
+        self._writer = writer
+        self._tasks = tasks
+        self._send_settings()
+
+    @property
+    def _times(self) -> TransferTimes:
+        return self.keeper.spec.transfer
+
+    def follow(self, instance: PDInstance) -> None:
+        before = self._times
+        self.keeper.follow(instance.spec)
+        if self._times != before:
+            self._send_settings()
+
+    def notice(self, event: LeaseEnded | LinkChanged) -> None:
+        if isinstance(event, LeaseEnded):
+            if event.lease.incarnation == self.endpoint.incarnation:
+                self.endpoint.tally.count("lease_end", event.status)
+                self._send(event="lease_ended", lease=WireLease.of(event.lease).model_dump())
+                self.keeper.lease_ended()
+        elif event.incarnation == self.endpoint.incarnation:
+            if not event.up:
+                self.endpoint.tally.count("link_end", event.status)
+            if not (event.up or event.inbound):
+                self.keeper.links.went_down(event.peer, event.status, event.message)
+            self.keeper.changed()
+
+    async def serve(self, reader: asyncio.StreamReader) -> NoReturn:
+        """Raises what `read_message` raises."""
+        while True:
+            message = await read_message(reader)
+            try:
+                self._handle(message)
+            except DataDistError as error:
+                if "id" in message:
+                    self._reply(message["id"], error.status, message=error.message)
+            # An engine that does not read is not read from either.
+            await self._writer.drain()
+
+    def _handle(self, message: Message) -> None:
+        try:
+            request = parse(REQUEST, message)
+        except DataDistError as error:
+            self.endpoint.tally.count("request", error.status)
+            raise
+        match request:
+            case Publish():
+                seconds = self._times.lease_seconds
+                lease = self.endpoint.publish(request.blocks, request.tag, request.reader, seconds)
+                self._reply(request.id, Status.LLM_SUCCESS, lease=WireLease.of(lease).model_dump())
+            case Pull():
+                self.keeper.links.hold(lease := request.lease.native())
+                self._tasks.create_task(self._pull(request, lease))
+            case LeaseNotice(op="keep"):
+                self.keeper.links.hold(request.lease.native())
+            case LeaseNotice(op="renew"):
+                self.endpoint.renew(request.lease.native())
+            case LeaseNotice(op="release"):
+                self.keeper.links.let_go(lease := request.lease.native())
+                self.endpoint.release(lease)
+
+    async def _pull(self, request: Pull, lease: Lease) -> None:
+        try:
+            await self.endpoint.pull(
+                lease, request.blocks, request.tag, self._times.timeout_seconds
+            )
+        except DataDistError as error:
+            self._reply(request.id, error.status, message=error.message)
+        else:
+            self._reply(request.id, Status.LLM_SUCCESS)
+        finally:
+            self.keeper.links.let_go(lease)
+
+    def _send_settings(self) -> None:
+        self._send(event="settings", endpoint=self.endpoint.name, **self._times.model_dump())
+
+    def _reply(self, call: object, status: Status, **fields: object) -> None:
+        self._send(event="reply", id=call, code=status.name, **fields)
+
+    def _send(self, **message: object) -> None:
+        # uvloop raises if the engine has just gone; the reader then ends the session.
+        with suppress(RuntimeError):
+            self._writer.write(encode_frame(message))
