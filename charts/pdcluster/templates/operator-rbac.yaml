@@ -58,5 +58,5 @@ metadata:
   labels: {{- include "pdcluster.labels" . | nindent 4 }}
 rules:
   - apiGroups: [pdcluster.io]
-    resources: [pdclusters, pdinstances]
+    resources: [pdinstances]
     verbs: [list, watch]

@@ -1,0 +1,49 @@
+"""The router's process."""
+
+import argparse
+import asyncio
+
+from prometheus_client import CollectorRegistry
+
+from pd_api import names, process
+from pd_api.kube import Kube, Mirror, resources
+from pd_router.directory import Directory
+from pd_router.metrics import Metrics
+from pd_router.server import engine_session, front_door
+
+# New connections still come until every node has heard that this pod is ending.
+LINGER_SECONDS = 2
+# For streams in progress; within the pod's grace period.
+DRAIN_SECONDS = 110
+
+
+async def route(cluster: str) -> None:
+    host, namespace = process.required_env("POD_IP"), process.required_env("POD_NAMESPACE")
+    kube = Kube.from_service_account(process.service_account_dir())
+    async with kube, engine_session() as session, asyncio.TaskGroup() as group:
+        registry, directory = CollectorRegistry(), Directory(session)
+        instances = Mirror(
+            kube,
+            resources.PD_INSTANCES,
+            directory.on_change,
+            namespace=namespace,
+            labels=f"{names.CLUSTER_LABEL}={cluster}",
+        )
+        watching = group.create_task(instances.run())
+        app = front_door(directory, namespace, Metrics(registry))
+        monitoring = process.monitoring_app(registry, instances.synced.is_set)
+        options = {"handler_cancellation": True, "shutdown_timeout": DRAIN_SECONDS}
+        async with (
+            # Outermost, so that the liveness probe is answered while streams drain.
+            process.serving(monitoring, host, names.METRICS_PORT),
+            process.serving(app, host, names.SERVING_PORT, **options),
+        ):
+            await process.until_terminated()
+            await asyncio.sleep(LINGER_SECONDS)
+        watching.cancel()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("pd_router")
+    parser.add_argument("--cluster", required=True, help="the PDCluster in POD_NAMESPACE")
+    process.run(route(parser.parse_args().cluster))

@@ -1,0 +1,34 @@
+"""Errors in the shape that OpenAI's clients read."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic_core import to_json
+
+
+class RouterError(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+    def body(self) -> bytes:
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        error = {"message": str(self), "type": kind, "param": None, "code": self.code}
+        return to_json({"error": error})
+
+
+@web.middleware
+async def shape_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except RouterError as error:
+        failure = error
+    except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+        message = f"{request.method} {request.path[:200]} is not served"
+        failure = RouterError(error.status, "unknown_url", message)
+    return web.Response(
+        status=failure.status,
+        body=failure.body(),
+        content_type="application/json",
+        headers={"Retry-After": "1"} if failure.status == 503 else None,
+    )

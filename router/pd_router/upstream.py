@@ -1,0 +1,136 @@
+"""One engine pod as the router knows it: its place in the cluster, its load, its health."""
+
+import asyncio
+import io
+import itertools
+import logging
+import time
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import aiohttp
+
+from pd_api.base import Role
+
+log = logging.getLogger(__name__)
+
+PROBE_PERIOD_SECONDS = 1.0
+PROBE_TIMEOUT_SECONDS = 4.0
+# How long an engine that failed a request is passed over, even if it answers probes.
+COOL_OFF_SECONDS = 5.0
+LARGE_BODY_BYTES = 1 << 20
+
+_turns = itertools.count(1)
+
+
+class UpstreamError(Exception):
+    """The engine is at fault, so another may do better."""
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    pod_uid: str
+
+
+class Upstream:
+    """A step may take minutes, so a call has no deadline while the engine answers probes."""
+
+    def __init__(self, name: str, target: Target, session: aiohttp.ClientSession) -> None:
+        self.name = name
+        self.target = target
+        self.revision = ""
+        self.role: Role | None = None
+        self.attached = False
+        self.draining = False
+        self.linked: Collection[str] = ()
+        self.listed = True
+        self.in_flight = 0
+        self.last_turn = 0
+        self._session = session
+        # Each call in flight, with how long it bears the engine's silence.
+        self._calls: dict[asyncio.Timeout, float] = {}
+        self._silent = False
+        self._cool_until = 0.0
+        self._monitor: asyncio.Task[None] | None = None
+
+    @property
+    def suspect(self) -> bool:
+        return self._silent or time.monotonic() < self._cool_until
+
+    @contextmanager
+    def booked(self) -> Iterator[None]:
+        """Count a request against this engine from the moment it is chosen."""
+        self.in_flight += 1
+        self.last_turn = next(_turns)
+        try:
+            yield
+        finally:
+            self.in_flight -= 1
+
+    @asynccontextmanager
+    async def call(
+        self, path: str, body: bytes | None, headers: Mapping[str, str], patience: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises UpstreamError, also while the answer is being read."""
+        if self._monitor is None or self._monitor.done():
+            self._monitor = asyncio.create_task(self._watch_health())
+        try:
+            async with self._bearing_silence(patience), self._send(path, body, headers) as answer:
+                if answer.status == 421:
+                    raise UpstreamError("another pod has its address")
+                if answer.status >= 500:
+                    raise UpstreamError(f"it answered {answer.status} {answer.reason}")
+                yield answer
+        except (UpstreamError, aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or f"it answered no probe for {patience:g} s"
+            if not self.suspect:
+                log.warning("passing over %s: %s", self.name, cause)
+            self._cool_until = time.monotonic() + COOL_OFF_SECONDS
+            raise UpstreamError(f"{self.name} failed: {cause}") from error
+
+    @asynccontextmanager
+    async def _send(
+        self, path: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # Our view may be stale. Naming the pod makes any other engine at this address refuse.
+        ours = {"x-pd-target": self.target.pod_uid, "Content-Type": "application/json"}
+        async with self._session.request(
+            "GET" if body is None else "POST",
+            self.target.url + path,
+            # aiohttp wants a large body as a file, which it sends in pieces from a thread.
+            data=io.BytesIO(body) if body and len(body) > LARGE_BODY_BYTES else body,
+            headers={**headers, **ours},
+            allow_redirects=False,
+        ) as answer:
+            yield answer
+
+    @asynccontextmanager
+    async def _bearing_silence(self, seconds: float) -> AsyncIterator[None]:
+        async with asyncio.timeout(None) as deadline:
+            self._calls[deadline] = seconds
+            try:
+                yield
+            finally:
+                del self._calls[deadline]
+
+    async def _watch_health(self) -> None:
+        heard = time.monotonic()
+        while True:
+            await asyncio.sleep(PROBE_PERIOD_SECONDS)
+            if not (self._calls or (self._silent and self.listed)):
+                return
+            self._silent = not await self._answers_probe()
+            if not self._silent:
+                heard = time.monotonic()
+            for deadline, patience in self._calls.items():
+                if time.monotonic() - heard >= patience and deadline.when() is None:
+                    deadline.reschedule(0)
+
+    async def _answers_probe(self) -> bool:
+        try:
+            async with asyncio.timeout(PROBE_TIMEOUT_SECONDS), self._send("/health", None, {}) as r:
+                return r.ok
+        except (aiohttp.ClientError, TimeoutError):
+            return False
