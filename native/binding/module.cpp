@@ -1,0 +1,175 @@
+// datadist._core: the core in plain Python values. The package wraps it in the public types.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/node.hpp"
+#include "memory/host_memory.hpp"
+
+namespace nb = nanobind;
+
+namespace datadist {
+namespace {
+
+using Blocks = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using LeaseTuple = std::tuple<std::string, uint64_t, uint64_t>;
+using LayoutTuple = std::tuple<uint64_t, uint64_t, uint64_t, std::vector<uint64_t>>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+std::span<const int64_t> to_span(const Blocks& blocks) { return {blocks.data(), blocks.size()}; }
+Lease to_lease(const LeaseTuple& lease) { return std::make_from_tuple<Lease>(lease); }
+Layout to_layout(const LayoutTuple& layout) { return std::make_from_tuple<Layout>(layout); }
+
+LeaseTuple to_python(const Lease& lease) { return {lease.owner, lease.incarnation, lease.id}; }
+uint32_t to_python(Status status) { return static_cast<uint32_t>(status); }
+
+// A message can quote a peer, whose bytes need not be UTF-8.
+nb::object to_text(std::string_view message) {
+  return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+}
+
+auto to_python(const LinkInfo& link) {
+  return std::tuple(link.peer, link.incarnation, link.inbound, link.path);
+}
+
+nb::tuple to_python(const LeaseEnded& event) {
+  return nb::make_tuple("lease", to_python(event.lease), event.cause, to_python(event.status));
+}
+
+nb::tuple to_python(const LinkChanged& event) {
+  return nb::make_tuple("link", event.endpoint, event.incarnation, event.peer, event.up,
+                        event.inbound, to_python(event.status), to_text(event.message));
+}
+
+// Holding the export keeps the object alive and stops it from resizing.
+std::unique_ptr<Memory> borrow_buffer(nb::handle object) {
+  auto view = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS) != 0) {
+    const nb::python_error cause;
+    throw Error(Status::kParamInvalid,
+                "the buffer must be writable and contiguous: ", nb::str(cause.value()).c_str());
+  }
+  const std::span bytes(static_cast<std::byte*>(view->buf), static_cast<size_t>(view->len));
+  const std::shared_ptr<Py_buffer> keeper(view.release(), [](Py_buffer* exported) {
+    const nb::gil_scoped_acquire gil;
+    PyBuffer_Release(exported);
+    delete exported;
+  });
+  return borrow_host_memory(bytes, keeper);
+}
+
+void translate_exception(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::exception& exception) {
+    const nb::object type = nb::module_::import_("datadist.status").attr("DataDistError");
+    const nb::object error =
+        type(to_python(as_error(exception).status()), to_text(exception.what()));
+    PyErr_SetObject(type.ptr(), error.ptr());
+  }
+}
+
+void bind_memory(nb::class_<Endpoint>& endpoint) {
+  endpoint
+      .def(
+          "register_memfd",
+          [](Endpoint& self, int fd, const LayoutTuple& layout) {
+            return self.register_memory(map_memfd(fd), to_layout(layout));
+          },
+          WithoutGil())
+      .def("register_buffer",
+           [](Endpoint& self, nb::handle buffer, const LayoutTuple& layout) {
+             return self.register_memory(borrow_buffer(buffer), to_layout(layout));
+           })
+      .def("unregister", &Endpoint::unregister, WithoutGil());
+}
+
+void bind_links(nb::class_<Endpoint>& endpoint) {
+  endpoint
+      .def(
+          "link",
+          [](Endpoint& self, const std::string& peer, const std::string& host, int64_t port,
+             double timeout) { return to_python(self.link(peer, Address(host, port), timeout)); },
+          WithoutGil())
+      .def("unlink", &Endpoint::unlink)
+      .def("accept_links", &Endpoint::accept_links)
+      .def("links", [](const Endpoint& self) {
+        nb::list links;
+        for (const LinkInfo& link : self.links()) links.append(to_python(link));
+        return links;
+      });
+}
+
+void bind_leases(nb::class_<Endpoint>& endpoint) {
+  endpoint.def_prop_ro("lease_count", &Endpoint::lease_count)
+      .def("publish",
+           [](Endpoint& self, const std::shared_ptr<Region>& region, const Blocks& blocks,
+              const nb::bytes& tag, const std::string& reader, double seconds) {
+             return to_python(
+                 self.publish(region, to_span(blocks), to_string(tag), reader, seconds));
+           })
+      .def("renew", [](Endpoint& self, const LeaseTuple& lease) { self.renew(to_lease(lease)); })
+      .def("release",
+           [](Endpoint& self, const LeaseTuple& lease) { self.release(to_lease(lease)); })
+      .def("pull", [](Endpoint& self, const LeaseTuple& lease,
+                      const std::shared_ptr<Region>& region, const Blocks& blocks,
+                      const nb::bytes& tag, double timeout) {
+        const std::string tag_bytes = to_string(tag);
+        const nb::gil_scoped_release no_gil;
+        const auto result = self.pull(to_lease(lease), region, to_span(blocks), tag_bytes, timeout);
+        return std::tuple(result.bytes, result.path);
+      });
+}
+
+void bind_endpoint(nb::module_& module) {
+  nb::class_<Region>(module, "Region").def_prop_ro("nbytes", &Region::size);
+  nb::class_<Endpoint> endpoint(module, "Endpoint");
+  endpoint.def_prop_ro("name", &Endpoint::name)
+      .def_prop_ro("incarnation", &Endpoint::incarnation)
+      .def_prop_ro("role", [](const Endpoint& self) { return static_cast<int>(self.role()); })
+      .def("switch_role", [](Endpoint& self, int role) { self.switch_role(Role{role}); })
+      .def("close", &Endpoint::close, WithoutGil());
+  bind_memory(endpoint);
+  bind_links(endpoint);
+  bind_leases(endpoint);
+}
+
+void bind_node(nb::module_& module) {
+  nb::class_<Node>(module, "Node")
+      .def("__init__",
+           [](Node* self, const std::string& host, int64_t port, int64_t connections,
+              double heartbeat, double dead_after, bool events, bool local_copy) {
+             new (self) Node({host, port, connections, heartbeat, dead_after, events, local_copy});
+           })
+      .def_prop_ro("port", &Node::port)
+      .def_prop_ro("event_fd", [](Node& self) { return self.events().fd(); })
+      .def("take_events",
+           [](Node& self) {
+             nb::list events;
+             for (const Event& event : self.events().take()) {
+               events.append(std::visit([](const auto& each) { return to_python(each); }, event));
+             }
+             return events;
+           })
+      .def("create_endpoint",
+           [](Node& self, const std::string& name, const nb::bytes& key, Fingerprint fingerprint,
+              int role) {
+             return self.create_endpoint(name, to_string(key), std::move(fingerprint), Role{role});
+           })
+      .def("close", &Node::close, WithoutGil());
+}
+
+}  // namespace
+}  // namespace datadist
+
+NB_MODULE(_core, module) {
+  nb::register_exception_translator(datadist::translate_exception);
+  module.attr("PROTOCOL_VERSION") = datadist::wire::kVersion;
+  datadist::bind_endpoint(module);
+  datadist::bind_node(module);
+}

@@ -1,0 +1,63 @@
+"""Turns arguments into what the native module takes, so that a bad value gets a status code."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datadist.status import DataDistError, Status
+from datadist.values import Layout, Lease, Role
+
+Blocks = Sequence[int] | NDArray[np.integer[Any]]
+
+
+def invalid(message: str) -> DataDistError:
+    return DataDistError(Status.LLM_PARAM_INVALID, message)
+
+
+def unsigned(name: str, value: int, bits: int = 64) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise invalid(f"{name} must be an integer, not {value!r}") from None
+    if not 0 <= number < 1 << bits:
+        raise invalid(f"{name} must be between 0 and {(1 << bits) - 1}, not {number}")
+    return number
+
+
+def role(value: Role) -> int:
+    try:
+        return Role(value).value
+    except ValueError:
+        raise invalid(f"{value!r} is not a Role") from None
+
+
+def layout(value: Layout) -> tuple[int, int, int, list[int]]:
+    stride = value.block_bytes if value.block_stride is None else value.block_stride
+    return (
+        unsigned("num_blocks", value.num_blocks),
+        unsigned("block_bytes", value.block_bytes),
+        unsigned("block_stride", stride),
+        [unsigned("a plane offset", offset) for offset in value.plane_offsets],
+    )
+
+
+def lease(value: Lease) -> tuple[str, int, int]:
+    return (
+        value.owner,
+        unsigned("a lease's incarnation", value.incarnation),
+        unsigned("a lease's id", value.id),
+    )
+
+
+def blocks(value: Blocks) -> NDArray[np.int64]:
+    rule = "blocks must be a flat list of 64-bit integers"
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise invalid(rule) from None
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise invalid(rule)
+    return np.ascontiguousarray(array, dtype=np.int64)

@@ -1,0 +1,88 @@
+"""The plain values that the API takes and returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from datadist.status import Status
+
+
+class Role(IntEnum):
+    """A label: any endpoint may publish and pull. The values are those of CANN's LLMRole."""
+
+    PREFILL = 1
+    DECODE = 2
+    MIX = 3
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Block `b` is `block_bytes` at `offset + b * block_stride`, for each of `plane_offsets`.
+
+    With no `block_stride`, each block follows the one before.
+    """
+
+    num_blocks: int
+    block_bytes: int
+    block_stride: int | None = None
+    plane_offsets: Sequence[int] = (0,)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "plane_offsets", tuple(self.plane_offsets))
+
+
+@dataclass(frozen=True, order=True)
+class Lease:
+    """One reader's right to pull some blocks of `owner`, once."""
+
+    owner: str
+    incarnation: int
+    id: int
+
+
+@dataclass(frozen=True)
+class LinkInfo:
+    """A link that is up. `incarnation` is the peer's; `inbound` means that the peer made it."""
+
+    peer: str
+    incarnation: int
+    inbound: bool
+    path: str
+
+
+@dataclass(frozen=True)
+class PullResult:
+    nbytes: int
+    path: str
+
+
+@dataclass(frozen=True)
+class LeaseEnded:
+    """The blocks of a lease that `endpoint` published may be used again.
+
+    `cause` is "pulled", "failed", "released", "expired", "unlinked", "unregistered" or "closed".
+    """
+
+    endpoint: str
+    lease: Lease
+    cause: str
+    status: Status
+
+
+@dataclass(frozen=True)
+class LinkChanged:
+    """A link of the local `endpoint` came up or went down. `incarnation` is that endpoint's.
+
+    A link that one side ended on purpose goes down with LLM_SUCCESS.
+    """
+
+    endpoint: str
+    incarnation: int
+    peer: str
+    up: bool
+    inbound: bool
+    status: Status
+    message: str
+
+
+Event = LeaseEnded | LinkChanged

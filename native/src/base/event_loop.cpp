@@ -1,0 +1,117 @@
+#include "base/event_loop.hpp"
+
+#include <sys/epoll.h>
+
+#include <array>
+
+#include "base/thread.hpp"
+
+namespace datadist {
+namespace {
+
+int control(const Fd& epoll, int operation, int fd, Interest interest) {
+  epoll_event event{};
+  if (interest == Interest::kRead || interest == Interest::kReadWrite) event.events |= EPOLLIN;
+  if (interest == Interest::kWrite || interest == Interest::kReadWrite) event.events |= EPOLLOUT;
+  event.data.fd = fd;
+  return ::epoll_ctl(epoll.get(), operation, fd, &event);
+}
+
+void add(const Fd& epoll, int fd) {
+  if (control(epoll, EPOLL_CTL_ADD, fd, Interest::kRead) < 0) {
+    throw Error(Status::kFailed, "cannot watch a socket: ", os_message(errno));
+  }
+}
+
+}  // namespace
+
+EventLoop::EventLoop(const char* thread_name)
+    : epoll_(Fd::checked(::epoll_create1(EPOLL_CLOEXEC), "an epoll instance")) {
+  add(epoll_, wake_.fd());
+  thread_ = start_thread(thread_name, [this] { run(); });
+}
+
+void EventLoop::watch(int fd, std::shared_ptr<Watcher> watcher) {
+  std::lock_guard lock(mutex_);
+  if (stopped_) throw Error(Status::kEngineFinalized, "the node is closed");
+  add(epoll_, fd);
+  watchers_[fd] = std::move(watcher);
+}
+
+void EventLoop::set_interest(int fd, Interest interest) {
+  control(epoll_, EPOLL_CTL_MOD, fd, interest);  // Fails only for an fd already forgotten.
+}
+
+void EventLoop::forget(int fd) {
+  decltype(watchers_)::node_type destroyed_unlocked;
+  std::lock_guard lock(mutex_);
+  control(epoll_, EPOLL_CTL_DEL, fd, Interest::kNone);
+  destroyed_unlocked = watchers_.extract(fd);
+}
+
+EventLoop::Timer EventLoop::at(Time time, std::function<void()> callback) {
+  std::lock_guard lock(mutex_);
+  const Timer timer{time, ++timers_made_};
+  if (stopped_) return timer;
+  const auto entry = timers_.emplace(timer, std::move(callback)).first;
+  if (entry == timers_.begin()) wake_.raise();
+  return timer;
+}
+
+void EventLoop::cancel(Timer timer) {
+  decltype(timers_)::node_type destroyed_unlocked;
+  std::lock_guard lock(mutex_);
+  destroyed_unlocked = timers_.extract(timer);
+}
+
+void EventLoop::stop() {
+  {
+    std::lock_guard lock(mutex_);
+    if (std::exchange(stopped_, true)) return;
+  }
+  wake_.raise();
+  thread_.join();
+  decltype(watchers_) watchers;
+  decltype(timers_) timers;
+  std::lock_guard lock(mutex_);
+  watchers.swap(watchers_);
+  timers.swap(timers_);
+}
+
+void EventLoop::run() {
+  std::array<epoll_event, 64> events;
+  for (;;) {
+    const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), next_timeout());
+    for (int i = 0; i < ready; ++i) dispatch(events[i].data.fd);
+    while (fire_one_timer()) {
+    }
+    std::lock_guard lock(mutex_);
+    if (stopped_) return;
+  }
+}
+
+int EventLoop::next_timeout() {
+  std::lock_guard lock(mutex_);
+  return timers_.empty() ? -1 : milliseconds_until(timers_.begin()->first.first);
+}
+
+void EventLoop::dispatch(int fd) {
+  if (fd == wake_.fd()) return wake_.clear();
+  std::unique_lock lock(mutex_);
+  const auto entry = watchers_.find(fd);
+  if (entry == watchers_.end()) return;
+  const auto watcher = entry->second;
+  lock.unlock();
+  watcher->on_ready();
+}
+
+bool EventLoop::fire_one_timer() {
+  std::unique_lock lock(mutex_);
+  if (timers_.empty() || timers_.begin()->first.first > Clock::now()) return false;
+  const auto timer = timers_.extract(timers_.begin());
+  lock.unlock();
+  timer.mapped()();
+  return true;
+}
+
+}  // namespace datadist

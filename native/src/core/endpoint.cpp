@@ -1,0 +1,92 @@
+// An endpoint's life, role and memory.
+#include "core/endpoint.hpp"
+
+namespace datadist {
+
+Endpoint::Endpoint(std::shared_ptr<Context> context, std::string name, std::string key,
+                   Fingerprint fingerprint, Role role)
+    : context_(std::move(context)),
+      name_(std::move(name)),
+      key_(std::move(key)),
+      fingerprint_(std::move(fingerprint)),
+      incarnation_(random_id()),
+      role_(role),
+      leases_(name_, incarnation_, context_->control, context_->events,
+              [this](uint64_t id) { return lease_alarm(id); }) {
+  wire::check_name(name_, "an endpoint's name");
+  wire::check_fingerprint(fingerprint_);
+  if (key_.empty()) throw Error(Status::kParamInvalid, "the link key is empty");
+}
+
+Role Endpoint::role() const {
+  std::lock_guard lock(mutex_);
+  return role_;
+}
+
+void Endpoint::switch_role(Role role) {
+  const auto lock = lock_open();
+  const auto refuse_if_any = [this](const auto& peers) {
+    if (peers.empty()) return;
+    throw Error(Status::kExistLink, "'", name_,
+                "' cannot switch its role while it has a link with '", peers.begin()->first, "'");
+  };
+  refuse_if_any(outbound_);
+  refuse_if_any(inbound_);
+  refuse_if_any(dialling_);
+  role_ = role;
+}
+
+void Endpoint::close() {
+  std::unique_lock lock(mutex_);
+  const Error closed(Status::kEngineFinalized, "endpoint '", name_, "' is closed");
+  lifetime_.end(closed);
+  leases_.end_if([](const LeaseTerms&) { return true; }, kClosed);
+  const LinkEnd end{Status::kSuccess, concat("'", name_, "' closed")};
+  for (UpLinks* links : {&outbound_, &inbound_}) {
+    while (!links->empty()) drop_link(*links, links->begin()->first, end);
+  }
+  for (const auto& [session, link] : std::exchange(admitted_, {})) link->close(end);
+  // A copy: a second close() at the same time must find the regions too, and wait for them.
+  const auto regions = regions_;
+  for (const auto& region : regions) region->lifetime().end(closed);
+  lock.unlock();
+
+  lifetime_.wait_until_unused();
+  for (const auto& region : regions) region->retire();
+  context_->directory.remove(*this);
+  lock.lock();
+  regions_.clear();
+}
+
+std::shared_ptr<Region> Endpoint::register_memory(std::unique_ptr<Memory> memory, Layout layout) {
+  auto region = std::make_shared<Region>(std::move(memory), std::move(layout));
+  const auto lock = lock_open();
+  regions_.insert(region);
+  return region;
+}
+
+void Endpoint::unregister(const std::shared_ptr<Region>& region) {
+  auto lock = lock_open();
+  check_registered(region);
+  leases_.end_if([&](const LeaseTerms& terms) { return terms.offer->region == region; },
+                 kUnregistered);
+  region->lifetime().end(Error(Status::kKvCacheNotExist, "the region was unregistered"));
+  lock.unlock();
+  region->retire();
+  lock.lock();
+  regions_.erase(region);
+}
+
+std::unique_lock<std::mutex> Endpoint::lock_open() const {
+  std::unique_lock lock(mutex_);
+  lifetime_.check();
+  return lock;
+}
+
+void Endpoint::check_registered(const std::shared_ptr<Region>& region) const {
+  if (!regions_.contains(region)) {
+    throw Error(Status::kKvCacheNotExist, "the region is not registered with '", name_, "'");
+  }
+}
+
+}  // namespace datadist

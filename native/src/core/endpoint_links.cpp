@@ -1,0 +1,215 @@
+// Making, accepting and ending an endpoint's links.
+#include "core/endpoint.hpp"
+#include "wire/handshake.hpp"
+
+namespace datadist {
+namespace {
+
+std::string describe_field(const Fingerprint& fingerprint, const std::string& field) {
+  const auto entry = fingerprint.find(field);
+  return entry == fingerprint.end() ? "absent" : concat("'", entry->second, "'");
+}
+
+void check_fingerprints(const Session& session, const Fingerprint& ours,
+                        const Fingerprint& theirs) {
+  if (ours == theirs) return;
+  Fingerprint fields = ours;
+  fields.insert(theirs.begin(), theirs.end());
+  std::string differences;
+  for (const auto& [field, ignored] : fields) {
+    const std::string our_value = describe_field(ours, field);
+    const std::string their_value = describe_field(theirs, field);
+    if (our_value == their_value) continue;
+    differences += concat(differences.empty() ? "" : "; ", field, " is ", their_value, " on '",
+                          session.peer, "' but ", our_value, " on '", session.self, "'");
+  }
+  throw Error(Status::kLinkFailed, "the fingerprints differ: ", differences);
+}
+
+Transport& choose_transport(const Context& context, const Session& session) {
+  for (const auto& transport : context.transports) {
+    if (transport->reaches(session)) return *transport;
+  }
+  throw Error(Status::kLinkFailed, "no transport reaches the peer");
+}
+
+}  // namespace
+
+// Marks a link as being made, so that a second link() is refused and unlink() can cancel it.
+class Endpoint::Dialling {
+ public:
+  Dialling(Endpoint& endpoint, const std::string& peer, Call& call)
+      : endpoint_(endpoint), peer_(peer) {
+    const auto lock = endpoint.lock_open();
+    if (endpoint.outbound_.contains(peer)) {
+      throw Error(Status::kAlreadyLink, "'", endpoint.name_, "' is already linked to '", peer, "'");
+    }
+    if (!endpoint.dialling_.emplace(peer, &call).second) {
+      throw Error(Status::kProcessingLink, "a link to '", peer, "' is being made already");
+    }
+  }
+
+  ~Dialling() {
+    std::lock_guard lock(endpoint_.mutex_);
+    endpoint_.dialling_.erase(peer_);
+  }
+
+ private:
+  Endpoint& endpoint_;
+  const std::string& peer_;
+};
+
+LinkInfo Endpoint::link(const std::string& peer, const Address& address, double timeout_seconds) {
+  wire::check_name(peer, "the peer's name");
+  Call call("the handshake", checked_duration(timeout_seconds, "timeout"));
+  const auto endpoint_use = lifetime_.enter(call);
+  const Dialling dialling(*this, peer, call);
+  std::shared_ptr<Link> link;
+  try {
+    link = dial(peer, address, call);
+    return bring_up(link, call);
+  } catch (const std::exception& exception) {
+    const Error error = as_error(exception);
+    if (link) link->close({Status::kLinkFailed, concat("'", name_, "' gave up: ", error.what())});
+    throw Error(error.status(), "cannot link to '", peer, "' at ", address.text(), ": ",
+                error.what());
+  }
+}
+
+std::shared_ptr<Link> Endpoint::dial(const std::string& peer, const Address& address,
+                                     const Call& call) {
+  const wire::Hello hello{.target = peer,
+                          .caller = name_,
+                          .incarnation = incarnation_,
+                          .patience_ms = context_->pulse.patience_ms()};
+  auto [socket, challenge, key] = wire::dial_and_authenticate(address, key_, hello, call);
+  auto link = std::make_shared<Link>(
+      context_->control, weak_from_this(), std::move(socket),
+      Session{challenge.session, key, name_, peer, challenge.incarnation, address},
+      context_->pulse.suited_to(challenge.patience_ms));
+  link->start();
+  return link;
+}
+
+LinkInfo Endpoint::bring_up(const std::shared_ptr<Link>& link, Call& call) {
+  const auto link_use = link->lifetime().enter(call);
+  const Session& session = link->session();
+  Transport& transport = choose_transport(*context_, session);
+  const std::string path(transport.name());
+  link->ask(wire::Open{.fingerprint = fingerprint_, .path = path}, call);
+  auto channel = transport.open(session, call);
+
+  const auto lock = lock_open();
+  call.check();  // unlink() and on_lost() cancel under this lock, so neither can be missed.
+  add_link(outbound_, {link, path, std::move(channel)});
+  return {session.peer, session.peer_incarnation, false, path};
+}
+
+void Endpoint::unlink(const std::string& peer) {
+  const auto lock = lock_open();
+  const LinkEnd end{Status::kSuccess, concat("'", name_, "' unlinked")};
+  if (const auto entry = dialling_.find(peer); entry != dialling_.end()) {
+    entry->second->cancel(Error(Status::kNotYetLink, end.message));
+  }
+  drop_link(outbound_, peer, end);
+  drop_link(inbound_, peer, end);
+  end_leases_of(peer);  // Also those that were waiting for a link.
+}
+
+std::vector<LinkInfo> Endpoint::links() const {
+  std::lock_guard lock(mutex_);
+  std::vector<LinkInfo> found;
+  for (const UpLinks* links : {&outbound_, &inbound_}) {
+    for (const auto& [peer, up] : *links) {
+      found.push_back({peer, up.link->session().peer_incarnation, links == &inbound_, up.path});
+    }
+  }
+  return found;
+}
+
+void Endpoint::accept_links(bool accept) {
+  const auto lock = lock_open();
+  accepts_links_ = accept;
+}
+
+std::shared_ptr<Link> Endpoint::admit(Socket socket, Session session, Pulse pulse) {
+  const auto link = std::make_shared<Link>(context_->control, weak_from_this(), std::move(socket),
+                                           std::move(session), pulse);
+  const auto lock = lock_open();
+  link->start();
+  admitted_.emplace(link->session().id, link);
+  return link;
+}
+
+std::shared_ptr<Link> Endpoint::find_admitted(uint64_t session) const {
+  std::lock_guard lock(mutex_);
+  const auto entry = admitted_.find(session);
+  return entry == admitted_.end() ? nullptr : entry->second;
+}
+
+void Endpoint::on_open(const std::shared_ptr<Link>& link, const wire::Open& request) {
+  const Session& session = link->session();
+  wire::check_name(request.path, "the path");
+  check_fingerprints(session, fingerprint_, request.fingerprint);
+  const auto lock = lock_open();
+  link->lifetime().check();
+  const auto admitted = admitted_.find(session.id);
+  if (admitted == admitted_.end() || admitted->second != link) {
+    throw wire::protocol_error("only the caller may open a link");
+  }
+  if (!accepts_links_) throw Error(Status::kLinkFailed, "'", name_, "' is not accepting links");
+  // The caller has restarted, or has seen the old link die before this side did.
+  drop_link(inbound_, session.peer,
+            {Status::kLinkFailed, concat("a new link from '", session.peer, "' replaced it")});
+  add_link(inbound_, {link, request.path, nullptr});
+}
+
+void Endpoint::on_lost(Link& link, const LinkEnd& end) {
+  std::lock_guard lock(mutex_);
+  for (UpLinks* links : {&outbound_, &inbound_}) {
+    const auto entry = links->find(link.session().peer);
+    if (entry != links->end() && entry->second.link.get() == &link) {
+      drop_link(*links, entry->first, end);
+    }
+  }
+  const auto admitted = admitted_.find(link.session().id);
+  if (admitted != admitted_.end() && admitted->second.get() == &link) admitted_.erase(admitted);
+  link.close(end);
+}
+
+void Endpoint::add_link(UpLinks& links, UpLink link) {
+  const std::string peer = link.link->session().peer;
+  const std::string message = concat("linked over ", link.path);
+  links.emplace(peer, std::move(link));
+  context_->events.push(
+      LinkChanged{name_, incarnation_, peer, true, &links == &inbound_, Status::kSuccess, message});
+}
+
+void Endpoint::drop_link(UpLinks& links, std::string peer, const LinkEnd& end) {
+  const auto dropped = links.extract(peer);
+  if (!dropped) return;
+  const bool inbound = &links == &inbound_;
+  dropped.mapped().link->close(end);
+  if (inbound) end_leases_of(peer);
+  context_->events.push(
+      LinkChanged{name_, incarnation_, std::move(peer), false, inbound, end.status, end.message});
+}
+
+const Endpoint::UpLink& Endpoint::link_to(const std::string& owner) const {
+  const auto entry = outbound_.find(owner);
+  if (entry == outbound_.end()) {
+    throw Error(Status::kNotYetLink, "'", name_, "' has no link to '", owner, "'");
+  }
+  return entry->second;
+}
+
+// Only a link that is up has passed the fingerprint check.
+const std::string& Endpoint::reader_behind(const Link& link) const {
+  const auto entry = inbound_.find(link.session().peer);
+  if (entry == inbound_.end() || entry->second.link.get() != &link) {
+    throw Broken("the link from '", link.session().peer, "' to '", name_, "' is not up");
+  }
+  return entry->first;
+}
+
+}  // namespace datadist

@@ -1,0 +1,182 @@
+#include "core/link.hpp"
+
+namespace datadist {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr size_t kMaxOutboxBytes = 4 << 20;
+constexpr int kFramesPerTurn = 64;
+constexpr int kBeatsPerPatience = 3;
+
+}  // namespace
+
+uint32_t Pulse::patience_ms() const {
+  return static_cast<uint32_t>(std::chrono::ceil<milliseconds>(patience).count());
+}
+
+Pulse Pulse::suited_to(uint32_t peer_patience_ms) const {
+  const Duration peer_needs = milliseconds(peer_patience_ms) / kBeatsPerPatience;
+  return {std::max<Duration>(std::min(interval, peer_needs), milliseconds(1)), patience};
+}
+
+Link::Link(EventLoop& loop, std::weak_ptr<LinkHost> host, Socket socket, Session session,
+           Pulse pulse)
+    : loop_(loop),
+      host_(std::move(host)),
+      socket_(std::move(socket)),
+      session_(std::move(session)),
+      pulse_(pulse),
+      last_heard_(Clock::now()),
+      next_beat_(last_heard_ + pulse.interval) {}
+
+void Link::start() {
+  loop_.watch(socket_.fd(), shared_from_this());
+  loop_.at(Clock::now(), [self = shared_from_this()] { self->keep_time(); });
+}
+
+void Link::close(const LinkEnd& end) {
+  if (lifetime_.ended()) return;
+  const bool asked_for = end.status == Status::kSuccess;
+  lifetime_.end(Error(asked_for ? Status::kNotYetLink : end.status, "the link with '",
+                      session_.peer, "' is down: ", end.message));
+  tell(wire::Goodbye{end.status, end.message.substr(0, wire::kMaxMessageBytes)});
+  socket_.shut_down();  // Wakes the loop, which then lets go of the link.
+}
+
+Grant Link::grant(const wire::Read& request, Lifetime::Interrupt interrupt) {
+  return host()->on_read(*this, request, std::move(interrupt));
+}
+
+void Link::on_ready() {
+  try {
+    {
+      std::lock_guard lock(mutex_);
+      flush();
+    }
+    for (int i = 0; i < kFramesPerTurn; ++i) {
+      lifetime_.check();
+      const auto frame = reader_.poll(socket_);
+      if (!frame) return;
+      last_heard_ = Clock::now();
+      handle(*frame);
+    }
+  } catch (const std::exception& exception) {
+    lose({as_error(exception).status(), exception.what()});
+  }
+}
+
+void Link::send(const std::string& frame) {
+  std::lock_guard lock(mutex_);
+  if (outbox_.size() > kMaxOutboxBytes) return socket_.shut_down();
+  outbox_ += frame;
+  flush();
+}
+
+void Link::flush() {
+  try {
+    if (!outbox_.empty()) outbox_.erase(0, socket_.send(outbox_));
+  } catch (const Broken&) {
+    outbox_.clear();  // The reading side reports it, after any Goodbye that explains it.
+  }
+  if (std::exchange(waits_to_write_, !outbox_.empty()) != !outbox_.empty()) {
+    loop_.set_interest(socket_.fd(), waits_to_write_ ? Interest::kReadWrite : Interest::kRead);
+  }
+}
+
+void Link::exchange(uint64_t id, const std::string& frame, const Call& call) {
+  std::unique_lock lock(mutex_);
+  const auto slot = awaited_.emplace(id, std::nullopt).first;
+  try {
+    outbox_ += frame;
+    flush();
+    call.await(answered_, lock, [&] { return slot->second.has_value(); });
+  } catch (...) {
+    awaited_.erase(slot);
+    throw;
+  }
+  awaited_.extract(slot).mapped()->throw_if_refused();
+}
+
+void Link::handle(const wire::Frame& frame) {
+  switch (frame.type()) {
+    case wire::Type::kHeartbeat:
+      return;
+    case wire::Type::kAnswer:
+      return deliver(frame.as<wire::Answer>());
+    case wire::Type::kOpen: {
+      const auto request = frame.as<wire::Open>();
+      return answer(request.call, [&] { host()->on_open(shared_from_this(), request); });
+    }
+    case wire::Type::kFinish: {
+      const auto request = frame.as<wire::Finish>();
+      return answer(request.call, [&] { host()->on_finish(*this, request); });
+    }
+    case wire::Type::kRenew: {
+      const auto request = frame.as<wire::Renew>();
+      return answer(0, [&] { host()->on_renew(*this, request); });
+    }
+    case wire::Type::kRelease: {
+      const auto request = frame.as<wire::Release>();
+      return answer(0, [&] { host()->on_release(*this, request); });
+    }
+    case wire::Type::kGoodbye: {
+      auto goodbye = frame.as<wire::Goodbye>();
+      return lose({goodbye.status, std::move(goodbye.message)});
+    }
+    default:
+      throw wire::protocol_error("a message is out of place");
+  }
+}
+
+// Call 0 asks for no answer.
+void Link::answer(uint64_t call, const std::function<void()>& work) {
+  wire::Answer outcome{call};
+  try {
+    work();
+  } catch (const Error& refusal) {
+    outcome = wire::Answer::refusal(refusal, call);
+  }
+  if (call != 0) tell(std::move(outcome));
+}
+
+void Link::deliver(wire::Answer answer) {
+  std::lock_guard lock(mutex_);
+  const auto slot = awaited_.find(answer.call);
+  if (slot == awaited_.end()) return;  // Its caller has given up.
+  slot->second = std::move(answer);
+  answered_.notify_all();
+}
+
+void Link::keep_time() {
+  const auto silent = [this] { return Clock::now() >= last_heard_ + pulse_.patience; };
+  // If it was this process that stood still, the peer's heartbeats wait in the socket.
+  if (silent()) on_ready();
+  if (lifetime_.ended()) return;
+  if (silent()) {
+    return lose({Status::kTimeout, concat("no heartbeat from '", session_.peer, "' for ",
+                                          to_seconds(pulse_.patience), " s")});
+  }
+  if (Clock::now() >= next_beat_) {
+    tell(wire::Heartbeat{});
+    next_beat_ = Clock::now() + pulse_.interval;
+  }
+  timer_ = loop_.at(std::min(next_beat_, last_heard_ + pulse_.patience),
+                    [self = shared_from_this()] { self->keep_time(); });
+}
+
+void Link::lose(const LinkEnd& end) {
+  // The host goes first, so that whoever is interrupted finds the link gone and can make it again.
+  if (const auto host = host_.lock()) host->on_lost(*this, end);
+  close(end);
+  loop_.cancel(timer_);
+  loop_.forget(socket_.fd());
+}
+
+std::shared_ptr<LinkHost> Link::host() const {
+  auto host = host_.lock();
+  if (!host) throw Error(Status::kNotYetLink, "'", session_.self, "' has closed");
+  return host;
+}
+
+}  // namespace datadist

@@ -1,0 +1,106 @@
+// One side of a link's control connection: heartbeats, requests and their answers. No block data
+// travels here, so nothing on it waits behind a transfer.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "base/event_loop.hpp"
+#include "transport/transport.hpp"
+#include "wire/frame.hpp"
+
+namespace datadist {
+
+class Link;
+
+// Why a link went down. The status is kSuccess if one side asked for it.
+struct LinkEnd {
+  Status status;
+  std::string message;
+};
+
+// What a link asks of its endpoint, with no lock held. A request is refused by throwing.
+class LinkHost {
+ public:
+  virtual ~LinkHost() = default;
+  virtual void on_open(const std::shared_ptr<Link>& link, const wire::Open& request) = 0;
+  virtual void on_renew(const Link& link, const wire::Renew& request) = 0;
+  virtual void on_release(const Link& link, const wire::Release& request) = 0;
+  virtual void on_finish(const Link& link, const wire::Finish& request) = 0;
+  virtual Grant on_read(const Link& link, const wire::Read& request,
+                        Lifetime::Interrupt interrupt) = 0;
+  virtual void on_lost(Link& link, const LinkEnd& end) = 0;
+};
+
+struct Pulse {
+  Duration interval;
+  Duration patience;
+
+  uint32_t patience_ms() const;
+  // Beats often enough for the peer too, whose settings may differ.
+  Pulse suited_to(uint32_t peer_patience_ms) const;
+};
+
+class Link final : public Source, public Watcher, public std::enable_shared_from_this<Link> {
+ public:
+  Link(EventLoop& loop, std::weak_ptr<LinkHost> host, Socket socket, Session session, Pulse pulse);
+
+  void start();
+  // Tells the peer if it listens, and interrupts all that uses the link. Does not call the host.
+  void close(const LinkEnd& end);
+
+  // Never blocks.
+  template <class Message>
+  void tell(Message message) {
+    send(wire::encode(std::move(message)));
+  }
+
+  // Sends the request even if `call` has already ended. Throws the peer's refusal. The caller must
+  // have entered lifetime() with `call`.
+  template <class Request>
+  void ask(Request request, const Call& call) {
+    const uint64_t id = request.call = ++calls_made_;
+    exchange(id, wire::encode(std::move(request)), call);
+  }
+
+  const Session& session() const override { return session_; }
+  Lifetime& lifetime() override { return lifetime_; }
+  Grant grant(const wire::Read& request, Lifetime::Interrupt interrupt) override;
+  void on_ready() override;
+
+ private:
+  void send(const std::string& frame);
+  void flush();
+  void exchange(uint64_t id, const std::string& frame, const Call& call);
+  void handle(const wire::Frame& frame);
+  void answer(uint64_t call, const std::function<void()>& work);
+  void deliver(wire::Answer answer);
+  void keep_time();
+  void lose(const LinkEnd& end);
+  std::shared_ptr<LinkHost> host() const;
+
+  EventLoop& loop_;
+  const std::weak_ptr<LinkHost> host_;
+  const Socket socket_;
+  const Session session_;
+  const Pulse pulse_;
+  Lifetime lifetime_;
+  std::atomic<uint64_t> calls_made_{0};
+
+  // Used by the loop's thread only.
+  wire::FrameReader reader_;
+  Time last_heard_;
+  Time next_beat_;
+  EventLoop::Timer timer_;
+
+  std::mutex mutex_;
+  std::condition_variable_any answered_;
+  std::map<uint64_t, std::optional<wire::Answer>> awaited_;
+  std::string outbox_;
+  bool waits_to_write_ = false;
+};
+
+}  // namespace datadist

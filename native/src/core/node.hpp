@@ -1,0 +1,43 @@
+// The library's entry point: one port, one set of threads, any number of endpoints.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "core/context.hpp"
+#include "core/endpoint.hpp"
+
+namespace datadist {
+
+struct NodeOptions {
+  std::string host;
+  int64_t port = 0;
+  int64_t connections = 2;
+  double heartbeat_seconds = 1;
+  double dead_after_seconds = 5;
+  bool events = false;
+  bool local_copy = true;
+};
+
+class Node {
+ public:
+  explicit Node(const NodeOptions& options);
+  ~Node() { close(); }
+
+  uint16_t port() const { return port_; }
+  EventQueue& events() { return context_->events; }
+
+  std::shared_ptr<Endpoint> create_endpoint(const std::string& name, std::string key,
+                                            Fingerprint fingerprint, Role role);
+
+  // Closes every endpoint, frees the port and ends the threads. Events can still be taken.
+  void close();
+
+ private:
+  std::shared_ptr<Context> context_;
+  uint16_t port_ = 0;
+  std::mutex closing_;
+};
+
+}  // namespace datadist

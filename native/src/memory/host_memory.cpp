@@ -1,0 +1,133 @@
+#include "memory/host_memory.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <array>
+#include <climits>
+
+#include "base/error.hpp"
+
+namespace datadist {
+namespace {
+
+// Enough to hide the cost of a system call; little enough that other transfers get their turn.
+constexpr uint64_t kWindowBytes = 2 << 20;
+
+class HostWindow final : public Window {
+ public:
+  HostWindow(std::byte* base, const Selection& selection) : base_(base), runs_(selection) {}
+
+  std::span<const iovec> pieces() override {
+    if (shown_.empty()) refill();
+    return shown_;
+  }
+
+  void advance(size_t bytes) override {
+    while (bytes > 0) {
+      iovec& first = shown_.front();
+      if (bytes < first.iov_len) {
+        first = {static_cast<std::byte*>(first.iov_base) + bytes, first.iov_len - bytes};
+        return;
+      }
+      bytes -= first.iov_len;
+      shown_ = shown_.subspan(1);
+    }
+  }
+
+ private:
+  void refill() {
+    size_t count = 0;
+    for (uint64_t room = kWindowBytes; room > 0 && count < storage_.size() && !runs_.at_end();) {
+      const Run run = runs_.next(room);
+      storage_[count++] = {base_ + run.offset, run.bytes};
+      room -= run.bytes;
+    }
+    shown_ = {storage_.data(), count};
+  }
+
+  std::byte* const base_;
+  RunCursor runs_;
+  std::array<iovec, IOV_MAX> storage_;
+  std::span<iovec> shown_;
+};
+
+class HostMemory final : public Memory {
+ public:
+  HostMemory(std::span<std::byte> bytes, std::shared_ptr<void> keeper)
+      : bytes_(bytes), keeper_(std::move(keeper)) {}
+
+  uint64_t size() const override { return bytes_.size(); }
+  std::unique_ptr<Window> read(const Selection& selection) const override {
+    return std::make_unique<HostWindow>(bytes_.data(), selection);
+  }
+  std::unique_ptr<Window> write(const Selection& selection) const override {
+    return read(selection);
+  }
+
+ private:
+  const std::span<std::byte> bytes_;
+  const std::shared_ptr<void> keeper_;
+};
+
+// Touching a mapping past the end of its file raises SIGBUS, so the size must be frozen first.
+void check_seals(int fd) {
+  const int seals = ::fcntl(fd, F_GET_SEALS);
+  if (seals < 0) {
+    throw Error(Status::kParamInvalid, "descriptor ", fd, " is not a memfd: ", os_message(errno));
+  }
+  constexpr int kRequired = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+  if ((seals & kRequired) != kRequired) {
+    throw Error(Status::kParamInvalid,
+                "the memfd must be sealed with F_SEAL_SHRINK, F_SEAL_GROW and F_SEAL_SEAL");
+  }
+  if (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) {
+    throw Error(Status::kParamInvalid, "the memfd is sealed against writing");
+  }
+}
+
+size_t checked_size(int fd) {
+  struct stat file{};
+  struct statfs filesystem{};
+  if (::fstat(fd, &file) < 0 || ::fstatfs(fd, &filesystem) < 0) {
+    throw Error(Status::kFailed, "cannot inspect the memfd: ", os_message(errno));
+  }
+  if (filesystem.f_type == HUGETLBFS_MAGIC) {
+    throw Error(Status::kParamInvalid,
+                "the memfd is on hugetlbfs, where a punched hole can raise SIGBUS");
+  }
+  if (file.st_size == 0) throw Error(Status::kParamInvalid, "the memfd is empty");
+  const off_t allocated = file.st_blocks * S_BLKSIZE;
+  if (allocated < file.st_size) {
+    throw Error(Status::kParamInvalid, "the memfd is sparse: ", allocated, " of its ", file.st_size,
+                " bytes are allocated; call fallocate before registering it");
+  }
+  return static_cast<size_t>(file.st_size);
+}
+
+}  // namespace
+
+std::unique_ptr<Memory> borrow_host_memory(std::span<std::byte> bytes,
+                                           std::shared_ptr<void> keeper) {
+  return std::make_unique<HostMemory>(bytes, std::move(keeper));
+}
+
+std::unique_ptr<Memory> map_memfd(int fd) {
+  check_seals(fd);
+  const size_t size = checked_size(fd);
+  // Populated now, so that the first pull does not pay a page fault for every 4 KiB.
+  void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+  if (base == MAP_FAILED) {
+    const int error = errno;
+    throw Error(error == ENOMEM ? Status::kOutOfMemory : Status::kParamInvalid,
+                "cannot map the memfd: ", os_message(error));
+  }
+  std::shared_ptr<void> mapping(base, [size](void* address) { ::munmap(address, size); });
+  ::madvise(base, size, MADV_DONTDUMP);  // KV cache is user data.
+  return borrow_host_memory({static_cast<std::byte*>(base), size}, std::move(mapping));
+}
+
+}  // namespace datadist

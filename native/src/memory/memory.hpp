@@ -1,0 +1,39 @@
+// The interface of a memory kind. Transports reach memory through it and never see an address of
+// their own, so a kind that the CPU cannot address can show them a staging buffer instead.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "memory/layout.hpp"
+
+namespace datadist {
+
+// A view that slides over a selection, showing the next of its bytes at host addresses.
+class Window {
+ public:
+  virtual ~Window() = default;
+
+  // At most IOV_MAX pieces, and few enough bytes to move between two looks at a deadline. Empty
+  // once the whole selection has been read, or has been written and is in place.
+  virtual std::span<const iovec> pieces() = 0;
+
+  // The first `bytes` of pieces() have been read or written.
+  virtual void advance(size_t bytes) = 0;
+};
+
+class Memory {
+ public:
+  virtual ~Memory() = default;
+
+  virtual uint64_t size() const = 0;
+
+  // The memory, the layout and the block list must outlive the window.
+  virtual std::unique_ptr<Window> read(const Selection& selection) const = 0;
+  virtual std::unique_ptr<Window> write(const Selection& selection) const = 0;
+};
+
+}  // namespace datadist

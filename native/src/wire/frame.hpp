@@ -1,0 +1,135 @@
+// Messages as frames: a u32 length, a type byte, then the fields. Integers are little-endian;
+// strings and maps start with a u32 count.
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "wire/messages.hpp"
+#include "wire/socket.hpp"
+
+namespace datadist::wire {
+
+static_assert(std::endian::native == std::endian::little, "fields are copied as they lie");
+
+template <class T>
+concept Plain = std::is_integral_v<T> || std::is_enum_v<T> || std::is_same_v<T, Digest>;
+
+template <class T>
+concept Record = requires(T record) { record.fields(); };
+
+inline Error protocol_error(std::string_view what) {
+  return Error(Status::kLinkFailed, "the peer does not speak the datadist protocol: ", what);
+}
+
+class Encoder {
+ public:
+  template <Plain T>
+  void put(const T& value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  void put(const std::string& text) {
+    put(static_cast<uint32_t>(text.size()));
+    bytes += text;
+  }
+  void put(const Fingerprint& map) {
+    put(static_cast<uint32_t>(map.size()));
+    for (const auto& [key, value] : map) {
+      put(key);
+      put(value);
+    }
+  }
+  template <Record T>
+  void put(T record) {
+    std::apply([&](const auto&... field) { (put(field), ...); }, record.fields());
+  }
+
+  std::string bytes;
+};
+
+class Decoder {
+ public:
+  explicit Decoder(std::string_view bytes) : rest_(bytes) {}
+
+  template <class T>
+  T next() {
+    T value{};
+    get(value);
+    return value;
+  }
+  bool at_end() const { return rest_.empty(); }
+
+ private:
+  template <Plain T>
+  void get(T& value) {
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+  }
+  void get(std::string& text) { text = take(next<uint32_t>()); }
+  void get(Fingerprint& map) {
+    for (auto left = next<uint32_t>(); left > 0; --left) get(map[next<std::string>()]);
+  }
+  template <Record T>
+  void get(T& record) {
+    std::apply([&](auto&... field) { (get(field), ...); }, record.fields());
+  }
+  std::string_view take(size_t count) {
+    if (count > rest_.size()) throw protocol_error("a message is cut short");
+    const auto taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  std::string_view rest_;
+};
+
+template <Record Message>
+std::string encode(Message message) {
+  Encoder encoder;
+  encoder.put(uint32_t{0});
+  encoder.put(Message::kType);
+  encoder.put(std::move(message));
+  const auto length = static_cast<uint32_t>(encoder.bytes.size() - sizeof(uint32_t));
+  std::memcpy(encoder.bytes.data(), &length, sizeof length);
+  return std::move(encoder.bytes);
+}
+
+class Frame {
+ public:
+  explicit Frame(std::string bytes) : bytes_(std::move(bytes)) {}
+
+  Type type() const { return static_cast<Type>(bytes_.front()); }
+  Decoder fields() const { return Decoder(std::string_view(bytes_).substr(1)); }
+
+  template <Record Message>
+  Message as() const {
+    if (type() != Message::kType) throw protocol_error("a message is out of place");
+    Decoder decoder = fields();
+    auto message = decoder.next<Message>();
+    if (!decoder.at_end()) throw protocol_error("a message is too long");
+    return message;
+  }
+
+ private:
+  std::string bytes_;
+};
+
+// Never reads past the end of a frame, so raw bytes can follow one and a socket can change hands.
+class FrameReader {
+ public:
+  std::optional<Frame> poll(const Socket& socket);
+
+ private:
+  bool fill(const Socket& socket, void* buffer, size_t size);
+
+  uint32_t length_ = 0;
+  std::string body_;  // Empty while the length is being read.
+  size_t filled_ = 0;
+};
+
+Frame receive_frame(const Socket& socket, const Call& call);
+
+}  // namespace datadist::wire
