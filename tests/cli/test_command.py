@@ -59,4 +59,4 @@ def test_only_local_commands_need_the_extra(own_state):
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert run("--version").returncode == 0
-    assert "pip install 'pdcluster[local]'" in run("local", "up", "--state", own_state).stderr
+    assert "pip install '.[local]'" in run("local", "up", "--state", own_state).stderr

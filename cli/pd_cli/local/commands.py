@@ -28,7 +28,7 @@ def _needing_local_extra() -> Iterator[None]:
         if (error.name or "").partition(".")[0] not in EXTRA_MODULES:
             raise
         raise CommandError(
-            f"{error}. This command needs the `local` extra: pip install 'pdcluster[local]'"
+            f"{error}. This command needs the `local` extra: in a checkout, pip install '.[local]'"
         ) from error
 
 

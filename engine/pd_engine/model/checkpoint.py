@@ -55,7 +55,8 @@ def _download_config(name: str, revision: str | None) -> Path:
     except RepositoryNotFoundError as error:
         raise StartupError(f"model {name} was not found, or needs a token in HF_TOKEN") from error
     except (OSError, ValueError) as error:
-        raise StartupError(f"cannot fetch model {name}: {error}") from error
+        # The client's own message blames the connection, whatever the hub answered.
+        raise StartupError(f"cannot fetch model {name}: {error.__cause__ or error}") from error
 
 
 def _check_architecture(config: dict[str, Any]) -> None:
