@@ -33,7 +33,7 @@ def test_revision_hashes_never_change():
         podTemplate={"metadata": {"labels": {"a": "b"}}},
         decode={"podTemplate": {"spec": {"nodeSelector": {"c": "d"}}}},
     )
-    assert (revision_of(cluster().spec), revision_of(full.spec)) == ('084ad0f954', '683d14a397')
+    assert (revision_of(cluster().spec), revision_of(full.spec)) == ("084ad0f954", "683d14a397")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,10 @@ def test_templates_merge_by_name_and_the_roles_own_comes_last():
 @pytest.mark.parametrize(
     ("overlay", "message"),
     [
-        ({"spec": {"containers": {"name": "engine"}}}, "podTemplate.spec.containers must be a list"),
+        (
+            {"spec": {"containers": {"name": "engine"}}},
+            "podTemplate.spec.containers must be a list",
+        ),
         ({"spec": {"containers": [{"image": "x"}]}}, "spec.containers needs a name"),
         (engine_with(env=["A=1"]), r"containers\[engine\].env needs a name"),
         (engine_with(env=[{"name": "A"}, {"name": "A"}]), "two entries with name A"),
@@ -109,7 +112,9 @@ def test_a_malformed_template_is_refused_with_its_path(overlay, message):
 def test_a_template_cannot_take_over_our_labels():
     labels = {"pdcluster.io/cluster": "other", "team": "a"}
     spec = {"cluster": "c", "revision": "r", "role": "decode"}
-    instance = PDInstance.model_validate({"metadata": {"name": "i", "namespace": "n"}, "spec": spec})
+    instance = PDInstance.model_validate(
+        {"metadata": {"name": "i", "namespace": "n"}, "spec": spec}
+    )
     pod = engine_pod(cluster(), instance, template(podTemplate={"metadata": {"labels": labels}}))
     assert labels.keys() <= pod["metadata"]["labels"].keys()
     assert pod["metadata"]["labels"]["pdcluster.io/cluster"] == "c"

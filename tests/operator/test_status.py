@@ -32,7 +32,11 @@ def test_a_settled_cluster_is_ready():
         ("Progressing", "False", 3),
         ("Degraded", "False", 3),
     ]
-    assert [c.summary for c in (status.prefill, status.decode, status.links)] == ["2/2", "1/1", "2/2"]
+    assert [c.summary for c in (status.prefill, status.decode, status.links)] == [
+        "2/2",
+        "1/1",
+        "2/2",
+    ]
 
 
 def test_a_transition_time_moves_only_with_the_verdict():
