@@ -15,7 +15,7 @@ Quantity = Annotated[
         {
             "x-kubernetes-int-or-string": True,
             **rule(
-                "type(self) == int ? self >= 1048576 : isQuantity(self)"
+                f"type(self) == int ? self >= {2**20} && self < {2**50} : isQuantity(self)"
                 " && !quantity(self).isLessThan(quantity('1Mi'))"
                 " && quantity(self).isLessThan(quantity('1Pi'))",
                 "must be a size from 1Mi to under 1Pi, such as 512Mi or 4Gi",

@@ -237,8 +237,8 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size from 1Mi to under 1Pi, such as 512Mi or 4Gi
-                      rule: 'type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
-                        && quantity(self).isLessThan(quantity(''1Pi''))'
+                      rule: 'type(self) == int ? self >= 1048576 && self < 1125899906842624 : isQuantity(self)
+                        && !quantity(self).isLessThan(quantity(''1Mi'')) && quantity(self).isLessThan(quantity(''1Pi''))'
                     description: Memory of each engine's KV pool, such as 4Gi. By default the engine chooses.
                 type: object
                 default: {}
