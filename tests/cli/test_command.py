@@ -20,6 +20,8 @@ def test_version():
         (["--nodes", "0"], "--nodes"),
         (["--set", "novalue"], "KEY=VALUE"),
         (["--set", "a=b", "--no-install"], "no effect"),
+        (["--values", __file__, "--no-install"], "no effect"),
+        (["--values", "absent.yaml"], "absent.yaml"),
     ],
 )
 def test_bad_options_are_refused(own_state, arguments, cause):

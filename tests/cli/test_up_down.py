@@ -55,7 +55,9 @@ def test_a_state_in_use_is_refused(shared_state):
 
 
 def test_up_installs_the_chart_beside_another_cluster(shared_state, own_state):
-    result = up(own_state, "--nodes=1", "--set", "agent.metricsPort=26999")
+    (own_state.parent / "a, b.yaml").write_text("agent: {dataPort: 26998, metricsPort: 1}")
+    chart = ["--set", "agent.metricsPort=26999", "--values", "a, b.yaml"]
+    result = up(own_state, "--nodes=1", *chart, cwd=own_state.parent)
     assert "Installing the Helm chart" in result.stderr
     assert "Fetching" not in result.stderr
     assert "\x1b" not in result.stderr
@@ -67,7 +69,8 @@ def test_up_installs_the_chart_beside_another_cluster(shared_state, own_state):
     assert all(map(is_ready, pods))
     helm = [own_state / "bin/helm", f"--kubeconfig={own_state}/kubeconfig", "-npdcluster-system"]
     values = json.loads(subprocess.check_output([*helm, "get", "values", "pdcluster", "-ojson"]))
-    assert values == {"operator": {"urlFrom": "pod"}, "agent": {"metricsPort": 26999}}
+    ports = {"dataPort": 26998, "metricsPort": 26999}
+    assert values == {"operator": {"urlFrom": "pod"}, "agent": ports}
     assert len(addresses(own_state) | addresses(shared_state)) == 3
 
     down(own_state)

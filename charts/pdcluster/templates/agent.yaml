@@ -1,3 +1,6 @@
+{{- if eq (int .Values.agent.dataPort) (int .Values.agent.metricsPort) }}
+{{- fail "agent.dataPort and agent.metricsPort must differ" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

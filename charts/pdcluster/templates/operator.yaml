@@ -1,6 +1,3 @@
-{{- if not (has .Values.operator.urlFrom (list "service" "pod")) }}
-{{- fail "operator.urlFrom must be service or pod" }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

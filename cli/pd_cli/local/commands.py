@@ -43,6 +43,17 @@ def _check_settings(settings: list[str] | None) -> list[str] | None:
 def up(
     state: State = DEFAULT_STATE,
     nodes: Annotated[int, typer.Option(min=1, max=32, metavar="N", help="How many nodes.")] = 2,
+    values: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--values",
+            "-f",
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="A YAML file of values for the chart.",
+        ),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -54,13 +65,15 @@ def up(
     ] = False,
 ) -> None:
     """Start a cluster and install pdcluster on it."""
-    if settings and no_install:
-        raise typer.BadParameter("--set has no effect with --no-install")
+    if (values or settings) and no_install:
+        raise typer.BadParameter("--values and --set have no effect with --no-install")
     with _needing_local_extra():
+        from pd_cli.local.release import ChartValues
         from pd_cli.local.up import bring_up
 
     directory = StateDir.at(state)
-    bring_up(directory, nodes, install=not no_install, settings=settings or [])
+    chart = ChartValues([path.read_bytes() for path in values or []], settings or [])
+    bring_up(directory, nodes, None if no_install else chart)
     print(
         "The cluster is up. To use it:\n"
         f"  export KUBECONFIG={shlex.quote(str(directory.kubeconfig))}\n"

@@ -1,5 +1,6 @@
 """Installs the chart, and tells when what it made is ready."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -20,6 +21,13 @@ CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customre
 # Waiting reasons that time may cure. A crash gets a few more tries, in case it was a race.
 PASSING_REASONS = {"ContainerCreating", "PodInitializing", "CrashLoopBackOff"}
 TOLERATED_RESTARTS = 2
+
+
+@dataclass(frozen=True)
+class ChartValues:
+    # Contents, not paths: Helm runs in another directory and cannot read the caller's pipes.
+    files: list[bytes]
+    settings: list[str]
 
 
 def has_condition(body: Body, kind: str) -> bool:
@@ -46,12 +54,16 @@ async def apply_crds(kube: Kube, launcher: Launcher) -> None:
     await launcher.wait(not_established, blame="kube-apiserver")
 
 
-async def install(state: StateDir, launcher: Launcher, settings: list[str]) -> None:
+async def install(state: StateDir, launcher: Launcher, chart: ChartValues) -> None:
     command: list[str | Path] = [state.bin / "helm", "install", RELEASE, CHART, "--skip-crds"]
     command += [f"--kubeconfig={state.kubeconfig}", f"--namespace={NAMESPACE}"]
     # Services have no endpoints here, so the operator must publish the router pod's address.
     command += ["--create-namespace", "--set=operator.urlFrom=pod"]
-    command += [f"--set={setting}" for setting in settings]
+    command += [f"--set={setting}" for setting in chart.settings]
+    for number, content in enumerate(chart.files, 1):
+        (copy := state.data / f"values-{number}.yaml").write_bytes(content)
+        # By name alone, because Helm splits this flag at the commas that a path may hold.
+        command.append(f"--values={copy.name}")
     homes = ("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR")
     await launcher.run("helm", command, dict.fromkeys(homes, str(state.data / "helm")))
 

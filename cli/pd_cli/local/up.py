@@ -26,7 +26,7 @@ if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
     STOP_SIGNALS.append(signal.SIGHUP)
 
 
-def bring_up(state: StateDir, nodes: int, install: bool, settings: list[str]) -> None:
+def bring_up(state: StateDir, nodes: int, chart: release.ChartValues | None) -> None:
     state.claim()
     with state.locked(wait=False):
         if state.has_cluster and records.living(state):
@@ -35,15 +35,15 @@ def bring_up(state: StateDir, nodes: int, install: bool, settings: list[str]) ->
                 "stop it with `pdcluster local down`, or give another --state"
             )
         state.prepare()
-        asyncio.run(_start_or_undo(state, nodes, install, settings))
+        asyncio.run(_start_or_undo(state, nodes, chart))
         # The cluster stays now, so the command must not end as if it had been undone.
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
 
 
-async def _start_or_undo(state: StateDir, nodes: int, install: bool, settings: list[str]) -> None:
+async def _start_or_undo(state: StateDir, nodes: int, chart: release.ChartValues | None) -> None:
     progress = Progress()
-    starting = asyncio.create_task(_start(state, nodes, install, settings, progress))
+    starting = asyncio.create_task(_start(state, nodes, chart, progress))
     received: list[int] = []
 
     def stop(number: int) -> None:
@@ -66,7 +66,7 @@ async def _start_or_undo(state: StateDir, nodes: int, install: bool, settings: l
 
 
 async def _start(
-    state: StateDir, nodes: int, install: bool, settings: list[str], progress: Progress
+    state: StateDir, nodes: int, chart: release.ChartValues | None, progress: Progress
 ) -> None:
     tools = await ensure_tools(progress)
     for tool in LINKED_TOOLS:
@@ -89,9 +89,9 @@ async def _start(
             for name in names:
                 await launcher.wait(partial(_unready_node, kube, name), blame=name)
             await launcher.wait(partial(_unready_namespace, kube), "kube-controller-manager")
-        if install:
+        if chart:
             with progress.step("Installing the Helm chart"):
-                await release.install(state, launcher, settings)
+                await release.install(state, launcher, chart)
             with progress.step("Waiting for the operator and the agents"):
                 unready = partial(release.unready_components, state, kube)
                 await launcher.wait(unready, blame="kube-controller-manager")
