@@ -23,9 +23,7 @@ async def operate(settings: Settings) -> None:
     kube = Kube.from_service_account(process.service_account_dir())
     cache = Cache(on_change=lambda key: queue.mark(key))
     agents = AgentRoll(kube, namespace, on_change=cache.touch_all)
-    queue: WorkQueue = WorkQueue(
-        Reconciler(kube, cache, agents.alive, settings, registry).reconcile
-    )
+    queue: WorkQueue = WorkQueue(Reconciler(kube, cache, agents, settings, registry).reconcile)
 
     async def reconcile_when_synced() -> None:
         # On a partial view the planner would replace what it cannot see.

@@ -11,7 +11,9 @@ class AgentRoll:
     """Times each renewal by our own clock, so a node's clock may be wrong."""
 
     def __init__(self, kube: Kube, namespace: str, on_change: Callable[[], None]) -> None:
-        self.alive: dict[str, str] = {}
+        self._alive: dict[str, str] = {}
+        # Nodes whose Lease was there when we started, and has not been renewed since.
+        self._unheard: set[str] = set()
         self.mirror = Mirror(
             kube,
             resources.LEASES,
@@ -24,6 +26,11 @@ class AgentRoll:
         self._on_change = on_change
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
+    def agent_on(self, node: str, last_lost: str | None) -> str | None:
+        """An agent that an earlier operator gave up stays lost until it is heard from."""
+        agent = self._alive.get(node)
+        return None if agent == last_lost and node in self._unheard else agent
+
     def _renewed(self, old: Body | None, new: Body | None) -> None:
         node = (new or old or {})["metadata"].get("annotations", {}).get(NODE_ANNOTATION, "")
         if timer := self._timers.pop(node, None):
@@ -31,12 +38,17 @@ class AgentRoll:
         spec = new["spec"] if new else {}
         holder = spec.get("holderIdentity")
         self._record(node, holder)
+        if not self.mirror.synced.is_set():
+            self._unheard.add(node)
+        elif node in self._unheard:
+            self._unheard.remove(node)
+            self._on_change()
         if holder:
             later = asyncio.get_running_loop().call_later
             self._timers[node] = later(spec["leaseDurationSeconds"], self._record, node, None)
 
     def _record(self, node: str, agent: str | None) -> None:
-        if self.alive.pop(node, None) != (agent or None):
+        if self._alive.pop(node, None) != (agent or None):
             self._on_change()
         if agent:
-            self.alive[node] = agent
+            self._alive[node] = agent

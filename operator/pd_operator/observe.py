@@ -1,12 +1,12 @@
 """Turns cached objects into the snapshot that the planner and the status are made from."""
 
-from collections.abc import Mapping
 from datetime import datetime
 
 from pd_api import names
 from pd_api.cluster import PDCluster
 from pd_api.instance import Address, PDInstance
 from pd_api.kube import Body, Resource, resources
+from pd_operator.agents import AgentRoll
 from pd_operator.cache import Cache
 from pd_operator.manifests.revision import is_flippable, revision_of
 from pd_operator.pod_state import read_pod
@@ -39,7 +39,7 @@ class Observer:
         stored = self.owned(resources.CONTROLLER_REVISIONS).values()
         return {body["metadata"]["labels"][names.REVISION_LABEL]: body for body in stored}
 
-    def view(self, agents: Mapping[str, str], now: datetime) -> ClusterView:
+    def view(self, agents: AgentRoll, now: datetime) -> ClusterView:
         pods = self.labelled(resources.PODS)
         instances = []
         for name, body in sorted(self.owned(resources.PD_INSTANCES).items()):
@@ -87,11 +87,12 @@ class Observer:
         return RouterView(len(ready), url, tuple(problems))
 
 
-def _instance(instance: PDInstance, pod: Pod | None, agents: Mapping[str, str]) -> Instance:
+def _instance(instance: PDInstance, pod: Pod | None, agents: AgentRoll) -> Instance:
     name, spec = instance.metadata.name, instance.spec
     if pod is None or pod.node is None:
         return Instance(name, spec, pod)
-    report, agent = instance.report_on(pod.uid), agents.get(pod.node)
+    last_lost = instance.leader.lost_agent if instance.leader else None
+    report, agent = instance.report_on(pod.uid), agents.agent_on(pod.node, last_lost)
     if report and report.agent != agent:
         return Instance(name, spec, pod, lost_agent=report.agent, node_has_agent=agent is not None)
     return Instance(name, spec, pod, report, node_has_agent=agent is not None)

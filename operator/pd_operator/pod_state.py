@@ -37,11 +37,12 @@ def read_pod(body: Body, now: datetime) -> Pod:
 def _problem(status: Body, scheduled: Body, finished: bool) -> str | None:
     if scheduled.get("status") == "False":
         return f"cannot be scheduled: {scheduled.get('message', scheduled.get('reason'))}"
-    if finished:
-        return f"has ended: {status.get('message') or status.get('reason') or status['phase']}"
+    # An eviction explains the pod's end better than the exit that it caused.
+    if finished and (cause := status.get("message") or status.get("reason")):
+        return f"has ended: {cause}"
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     problems = (_container_problem(container) for container in containers if not container["ready"])
-    return next(filter(None, problems), None)
+    return next(filter(None, problems), f"has ended: {status['phase']}" if finished else None)
 
 
 def _container_problem(container: Body) -> str | None:

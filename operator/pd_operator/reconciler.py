@@ -1,13 +1,13 @@
 """One pass over one PDCluster: prepare, observe, plan, apply, report."""
 
 import logging
-from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Histogram
 
 from pd_api.cluster import ClusterStatus, PDCluster
 from pd_api.kube import API_FAILURES, ApiError, Body, Kube, resources
+from pd_operator.agents import AgentRoll
 from pd_operator.cache import Cache, ClusterKey
 from pd_operator.events import Events, timestamp
 from pd_operator.executor import Executor
@@ -31,7 +31,7 @@ class Reconciler:
         self,
         kube: Kube,
         cache: Cache,
-        agents: Mapping[str, str],
+        agents: AgentRoll,
         settings: Settings,
         registry: CollectorRegistry,
     ) -> None:
@@ -119,9 +119,13 @@ class Reconciler:
             await self._announce(cluster, status)
 
     async def _announce(self, cluster: PDCluster, status: ClusterStatus) -> None:
-        """Becoming Ready, and each new kind of fault. Not every change of wording."""
+        """Becoming Ready and each kind of fault, anew after an edit. Not a change of wording."""
         earlier = cluster.status.conditions if cluster.status else ()
-        known = {(condition.type, condition.reason) for condition in earlier}
+        known = {
+            (c.type, c.reason)
+            for c in earlier
+            if c.observed_generation == status.observed_generation
+        }
         for new in status.conditions:
             is_news = new.status == "True" and (new.type, new.reason) not in known
             if is_news and new.type in ("Ready", "Degraded"):

@@ -109,6 +109,13 @@ def test_a_malformed_template_is_refused_with_its_path(overlay, message):
         template(podTemplate=overlay)
 
 
+def test_a_list_left_blank_keeps_the_generated_entries():
+    blank = engine_with(env=None, volumeMounts=None, ports=None)
+    blank["spec"] |= {"volumes": None, "initContainers": None}
+    assert template(podTemplate=blank) == template()
+    assert template(podTemplate={"spec": {"containers": None}}) == template()
+
+
 def test_a_template_cannot_take_over_our_labels():
     labels = {"pdcluster.io/cluster": "other", "team": "a"}
     spec = {"cluster": "c", "revision": "r", "role": "decode"}

@@ -124,6 +124,9 @@ CRASHED = "failed: engine exited with code 1: no such model"
             "cannot start: ErrImagePull: not found",
         ),
         ({"phase": "Failed", "message": "low on memory"}, "has ended: low on memory"),
+        ({"phase": "Failed", "reason": "Evicted", **container(OOM)}, "has ended: Evicted"),
+        ({"phase": "Failed", **container(CRASH)}, CRASHED),
+        ({"phase": "Succeeded"}, "has ended: Succeeded"),
     ],
 )
 def test_why_a_pod_does_not_run(status, problem):

@@ -25,10 +25,11 @@ def merge(base: dict[str, Any], overlay: dict[str, Any], path: str) -> dict[str,
     merged = dict(base)
     for key, value in overlay.items():
         present = merged.get(key)
-        if value is None:
+        if key in MATCHED_BY and isinstance(present, list):
+            # YAML reads `env:` with no entries as null, which must not take ours away.
+            merged[key] = _merge_list(present, [] if value is None else value, key, f"{path}.{key}")
+        elif value is None:
             merged.pop(key, None)
-        elif key in MATCHED_BY and isinstance(present, list):
-            merged[key] = _merge_list(present, value, key, f"{path}.{key}")
         elif isinstance(value, dict):
             merged[key] = merge(
                 present if isinstance(present, dict) else {}, value, f"{path}.{key}"
