@@ -115,9 +115,13 @@ def chat_across_nodes(cluster: Cluster, client: openai.OpenAI, model: str) -> No
 
 def flip_under_load(cluster: Cluster, client: openai.OpenAI, model: str) -> None:
     def complete() -> str:
-        prompt = "The three primary colours are"
-        reply = client.completions.create(model=model, prompt=prompt, max_tokens=6, temperature=0)
-        return reply.choices[0].text
+        reply = client.chat.completions.create(
+            model=model,
+            messages=[{"role": "user", "content": "Name the three primary colours."}],
+            max_tokens=6,
+            temperature=0,
+        )
+        return reply.choices[0].message.content or ""
 
     def keep_asking() -> list[str]:
         answers = []
