@@ -1,0 +1,101 @@
+"""A local cluster with the chart installed, as its administrator sees it."""
+
+import json
+import ssl
+import subprocess
+import urllib.request
+from urllib.parse import urlencode
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from pd_api.kube import resources
+from pd_api.names import COMPONENT_LABEL
+from tests.cli.harness import is_ready, kubectl_command, pid_of
+from tests.support import waiting
+
+SYSTEM = "pdcluster-system"
+NODES = ("node-1", "node-2")
+# Long, because a loaded machine is slow to start engines. Only a failing test waits it out.
+PATIENCE_SECONDS = 180
+
+
+def eventually(check):
+    return waiting.eventually(check, PATIENCE_SECONDS)
+
+
+def name_of(body):
+    return body["metadata"]["name"]
+
+
+def pod_url(pod, port_name):
+    ports = pod["spec"]["containers"][0]["ports"]
+    port = next(entry["containerPort"] for entry in ports if entry["name"] == port_name)
+    return f"http://{pod['status']['podIP']}:{port}"
+
+
+def metric(pod, name, **labels):
+    """The sum of the pod's samples that have these labels."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{pod_url(pod, 'metrics')}/metrics", timeout=PATIENCE_SECONDS) as page:
+        families = list(text_string_to_metric_families(page.read().decode()))
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+class Cluster:
+    """Changes go through kubectl. Reads are polled, so they go straight to the API server."""
+
+    def __init__(self, state):
+        self.state = state
+        config = yaml.safe_load((state / "kubeconfig").read_text())
+        server, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        trust = ssl.create_default_context(cafile=server["certificate-authority"])
+        trust.load_cert_chain(user["client-certificate"], user["client-key"])
+        self.server = server["server"]
+        self._opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+        )
+
+    def try_kubectl(self, *arguments, manifest=None):
+        command = kubectl_command(self.state, *arguments)
+        text = manifest and json.dumps(manifest)
+        return subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+
+    def kubectl(self, *arguments, manifest=None):
+        result = self.try_kubectl(*arguments, manifest=manifest)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def list(self, resource, namespace=None, labels=""):
+        url = f"{self.server}{resource.path(namespace)}?{urlencode({'labelSelector': labels})}"
+        with self._opener.open(url, timeout=PATIENCE_SECONDS) as answer:
+            return json.load(answer)["items"] or []
+
+    def system_pods(self, component):
+        return self.list(resources.PODS, SYSTEM, f"{COMPONENT_LABEL}={component}")
+
+    def agent(self, node):
+        def ready():
+            pods = self.system_pods("agent")
+            return next((p for p in pods if p["spec"]["nodeName"] == node and is_ready(p)), None)
+
+        return eventually(ready)
+
+    def agents_metric(self, name, **labels):
+        return sum(metric(self.agent(node), name, **labels) for node in NODES)
+
+    def scale_operator(self, replicas):
+        deployment = ("deployment/pdcluster-operator", f"--namespace={SYSTEM}")
+        self.kubectl("scale", *deployment, f"--replicas={replicas}")
+        eventually(lambda: list(map(is_ready, self.system_pods("operator"))) == [True] * replicas)
+
+    def until_restarted(self, pod):
+        """Wait until the pod is ready again, with another process."""
+
+        def restarted():
+            pods = self.list(resources.PODS, pod["metadata"]["namespace"])
+            (now,) = (p for p in pods if p["metadata"]["uid"] == pod["metadata"]["uid"])
+            return is_ready(now) and pid_of(now) != pid_of(pod)
+
+        eventually(restarted)

@@ -1,0 +1,149 @@
+"""Edits of a PDCluster that serves: flip, scale and rollout."""
+
+import os
+import signal
+
+import pytest
+
+from pd_api.kube import resources
+from pd_api.names import REVISION_LABEL, ROLE_LABEL
+from tests.cli.harness import pid_of
+from tests.system.cluster import eventually
+from tests.system.served import sized
+from tests.system.traffic import (
+    PROMPTS,
+    client_of,
+    complete,
+    expected_tokens,
+    route_of,
+    tokens_of,
+    under_load,
+    until_every_pair_pulls,
+    until_routes,
+)
+
+LONG_STREAM_TOKENS = 1000
+
+
+def test_a_new_ratio_flips_a_running_instance_under_load(cluster, served):
+    def switches():
+        labels = {"operation": "switch_role", "code": "LLM_SUCCESS"}
+        return cluster.agents_metric("datadist_status_total", **labels)
+
+    processes, roles, switched = served.processes(), served.roles(), switches()
+    earlier_events = len(served.events())
+    with under_load(served) as load:
+        served.patch(**sized(1, 2))
+        served.until_ready()
+        (flipped,) = (name for name, role in served.roles().items() if role != roles[name])
+        assert (roles[flipped], served.roles()[flipped]) == ("prefill", "decode")
+        assert served.pods()[flipped]["metadata"]["labels"][ROLE_LABEL] == "decode"
+        (prefill,) = served.in_role("prefill")
+        eventually(lambda: (prefill, flipped) in load.routes or load.stop.is_set())
+        served.patch(**sized(2, 1))
+        served.until_ready()
+
+    until_every_pair_pulls(served)
+    assert served.processes() == processes
+    assert switches() == switched + 2
+    events = served.events()[earlier_events:]
+    assert ("Normal", "Flip", f"decode has 1 of 2; {flipped} is spare in prefill") in events
+    assert [event for event in events if event[0] == "Warning"] == []
+    eventually(lambda: cluster.agents_metric("datadist_leases") == 0)
+    eventually(lambda: served.engines_metric("pd_engine_kv_blocks", state="used") == 0)
+
+
+def test_scaling_adds_and_removes_one_instance_and_lets_its_stream_finish(served):
+    processes = served.processes()
+    expected = expected_tokens(served.model, PROMPTS[0], LONG_STREAM_TOKENS)
+    with under_load(served), client_of(served.status["url"]) as client:
+        served.patch(**sized(2, 2))
+        served.until_ready()
+        (added,) = served.processes().keys() - processes.keys()
+        leaving = max(served.in_role("decode"))
+        assert served.roles()[added] == "decode"
+
+        def stream_on_leaving():
+            response = complete(client, served.model, PROMPTS[0], LONG_STREAM_TOKENS, stream=True)
+            if route_of(response)[1] == leaving:
+                return response.parse()
+            return response.parse().close()
+
+        stream, engine = eventually(stream_on_leaving), pid_of(served.pods()[leaving])
+        processes = served.processes()
+        # Paused, so that the stream is still open at SIGTERM on a machine of any speed.
+        os.kill(engine, signal.SIGSTOP)
+        try:
+            served.patch(**sized(2, 1))
+            eventually(lambda: "deletionTimestamp" in served.pods()[leaving]["metadata"])
+        finally:
+            os.kill(engine, signal.SIGCONT)
+        assert tokens_of(stream) == expected
+        served.until_ready()
+
+    del processes[leaving]
+    assert served.processes() == processes
+    assert leaving not in served.instances()
+    assert ("Normal", "DeleteInstance", f"{leaving} has drained") in served.events()
+
+
+def test_new_deadlines_and_more_routers_restart_nothing(served):
+    processes = served.processes()
+    served.apply(transfer={"leaseSeconds": 40}, routing={"replicas": 2})
+    served.until_ready()
+    assert {i["spec"]["transfer"]["leaseSeconds"] for i in served.instances().values()} == {40}
+    assert len(served.pods("router")) == 2
+    assert processes.items() <= served.processes().items()
+
+
+@pytest.mark.slow
+def test_either_role_serves_alone(served):
+    processes = served.processes()
+    with under_load(served), client_of(served.status["url"]) as client:
+        for counts in ((0, 3), (3, 0)):
+            served.patch(**sized(*counts))
+            served.until("Ready", False, "NotDisaggregated")
+            until_routes(client, served.model, lambda seen: any(p is None for p, _ in seen))
+        served.patch(**sized(2, 1))
+        served.until_ready()
+    until_every_pair_pulls(served)
+    assert served.processes() == processes
+
+
+@pytest.mark.slow
+def test_a_rollout_outlasts_a_broken_revision_and_an_operator_restart(cluster, serve):
+    def sound_rollout():
+        """Check what holds at every moment, and say whether the rollout has ended."""
+        instances = served.instances()
+        for role in ("prefill", "decode"):
+            specs = [i["spec"] for i in instances.values() if i["spec"]["role"] == role]
+            active = [spec for spec in specs if not spec["draining"]]
+            if len(active) > 2 or not any(p["ready"] for spec in active for p in spec["pods"]):
+                pytest.fail(f"{role} has too many instances or none that is ready: {specs}")
+        revisions.update((i["metadata"]["uid"], i["spec"]["revision"]) for i in instances.values())
+        ready = [c for c in served.status.get("conditions", ()) if c["type"] == "Ready"]
+        return ready and ready[0]["status"] == "True"
+
+    served, revisions = serve(), {}
+    served.until_ready()
+    first, routers = served.status["revision"], served.pods("router")
+    with under_load(served):
+        served.patch(engine={"args": ["--no-such-flag"]})
+        fault = served.until("Degraded", True, "PodFailing", "--no-such-flag")
+        assert "pod pd-engine-" in fault["message"]
+        assert not sound_rollout()
+
+        # Engines with another block size could not link to the first ones.
+        served.patch(engine={"args": ["--block-size=32"]})
+        eventually(lambda: sound_rollout() or len(set(revisions.values())) == 3)
+        (operator,) = cluster.system_pods("operator")
+        os.kill(pid_of(operator), signal.SIGKILL)
+        eventually(sound_rollout)
+
+    last = served.status["revision"]
+    assert last != first
+    assert [p["metadata"]["labels"][REVISION_LABEL] for p in served.pods().values()] == [last] * 2
+    eventually(lambda: len(served.list(resources.CONTROLLER_REVISIONS)) == 1)
+    assert list(map(pid_of, served.pods("router").values())) == list(map(pid_of, routers.values()))
+    assert "LinkFailed" not in [reason for _, reason, _ in served.events()]
+    until_every_pair_pulls(served)

@@ -1,0 +1,171 @@
+"""Caches catch up after a watch has gone silent or has fallen too far behind."""
+
+import asyncio
+from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+
+from pd_api.kube import ApiError, Kube, Mirror, Resource, resources
+from pd_cli.local.release import CRDS, has_condition
+from tests.cli import harness
+from tests.system.cluster import SYSTEM, eventually, name_of, pod_url
+from tests.system.proxy import proxy_to
+from tests.system.served import sized
+from tests.system.traffic import client_of, under_load, until_every_pair_pulls, until_routes
+
+NOTES = Resource("example.com/v1", "Note", "notes")
+NOTES_VERSION = {
+    "name": "v1",
+    "served": True,
+    "storage": True,
+    "schema": {"openAPIV3Schema": {"type": "object"}},
+}
+NOTES_CRD = {
+    "metadata": {"name": "notes.example.com"},
+    "spec": {
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"kind": "Note", "plural": "notes"},
+        "versions": [NOTES_VERSION],
+    },
+}
+
+
+class LateKube(Kube):
+    """Starts no watch until it is told to, and notes how the server refuses one."""
+
+    def __init__(self, configuration):
+        super().__init__(configuration)
+        self.may_watch = asyncio.Event()
+        self.refusals = []
+
+    async def watch(self, *arguments):
+        await self.may_watch.wait()
+        try:
+            async for event in super().watch(*arguments):
+                yield event
+        except ApiError as error:
+            self.refusals.append(error.status)
+            raise
+
+
+@pytest.fixture
+async def admin(cluster):
+    async with await Kube.from_kubeconfig(cluster.state / "kubeconfig") as kube:
+        yield kube
+
+
+async def create(kube, resource, name):
+    metadata = {"namespace": "default", "name": name, "labels": {"mirrored": ""}}
+    await kube.create(resource, {"metadata": metadata})
+
+
+@asynccontextmanager
+async def mirroring(kube, resource, **options):
+    """Yields a function that waits until the mirror holds exactly the given names."""
+    mirror = Mirror(kube, resource, namespace="default", labels="mirrored", **options)
+    running = asyncio.create_task(mirror.run())
+    try:
+        yield lambda *names: harness.eventually(lambda: {*map(name_of, mirror.store)} == {*names})
+    finally:
+        running.cancel()
+
+
+async def test_a_mirror_recovers_from_a_silent_watch(cluster, admin):
+    with proxy_to(cluster.server) as proxy:
+        configuration = (await Kube.from_kubeconfig(cluster.state / "kubeconfig")).configuration
+        configuration.host = f"https://{urlsplit(cluster.server).hostname}:{proxy.port}"
+        maps = resources.CONFIG_MAPS
+        async with Kube(configuration) as kube, mirroring(kube, maps, watch_seconds=1) as holds:
+            await create(admin, maps, "old")
+            await holds("old")
+            proxy.silence_open_connections()
+            await admin.delete(maps, "default", "old")
+            await create(admin, maps, "new")
+            await holds("new")
+
+
+async def test_a_mirror_recovers_from_410_gone(cluster, admin):
+    async def established():
+        return has_condition(await admin.get(CRDS, None, name_of(NOTES_CRD)), "Established")
+
+    async def history_is_gone(version):
+        try:
+            async for _ in admin.watch(NOTES, "default", version, seconds=1):
+                pass
+        except ApiError as error:
+            return error.status == 410
+        return False
+
+    await admin.create(CRDS, NOTES_CRD)
+    await harness.eventually(established)
+    await create(admin, NOTES, "old")
+    late = await LateKube.from_kubeconfig(cluster.state / "kubeconfig")
+    async with late, mirroring(late, NOTES) as holds:
+        await holds("old")
+        seen = (await admin.list(NOTES)).resource_version
+        await admin.delete(NOTES, "default", "old")
+        await create(admin, NOTES, "new")
+        # The server forgets a kind's history when its definition changes.
+        versions = [NOTES_VERSION | {"subresources": {"status": {}}}]
+        await admin.patch(CRDS, None, name_of(NOTES_CRD), {"spec": {"versions": versions}})
+        await harness.eventually(lambda: history_is_gone(seen))
+        late.may_watch.set()
+        await holds("new")
+    assert 410 in late.refusals
+
+
+@contextmanager
+def system_behind(cluster, proxy):
+    def restart_with(variable):
+        for workload in ("deployment/pdcluster-operator", "daemonset/pdcluster-agent"):
+            cluster.kubectl(f"--namespace={SYSTEM}", "set", "env", workload, variable)
+        for workload in ("deployment/pdcluster-operator", "daemonset/pdcluster-agent"):
+            cluster.kubectl(f"--namespace={SYSTEM}", "rollout", "status", workload)
+
+    restart_with(f"KUBERNETES_SERVICE_PORT={proxy.port}")
+    try:
+        yield
+    finally:
+        restart_with("KUBERNETES_SERVICE_PORT-")
+
+
+@contextmanager
+def router_behind(served, proxy):
+    """The URL of a copy of the router. The operator would undo an edit of the real one."""
+    (deployment,) = served.list(resources.DEPLOYMENTS)
+    spec = deployment["spec"]["template"]["spec"]
+    spec["containers"][0]["env"] += [{"name": "KUBERNETES_SERVICE_PORT", "value": str(proxy.port)}]
+    pod = resources.PODS.typed({"metadata": {"name": "copy", "labels": {"copy": ""}}, "spec": spec})
+    served.kubectl("create", "--filename=-", manifest=pod)
+    try:
+        (pod,) = eventually(
+            lambda: [*filter(harness.is_ready, served.list(resources.PODS, "copy"))]
+        )
+        yield pod_url(pod, "http")
+    finally:
+        served.kubectl("delete", "pod", "copy")
+
+
+@pytest.mark.slow
+def test_operator_agents_and_router_catch_up_after_their_connections_go_silent(cluster, served):
+    with (
+        proxy_to(cluster.server) as proxy,
+        system_behind(cluster, proxy),
+        router_behind(served, proxy) as url,
+        client_of(url) as client,
+    ):
+        served.until_ready()
+        until_every_pair_pulls(served)
+        deleted = served.in_role("prefill")[0]
+        uid = served.pods()[deleted]["metadata"]["uid"]
+        with under_load(served):
+            proxy.silence_open_connections()
+            served.kubectl("delete", "pod", deleted)
+            served.patch(**sized(1, 2))
+            served.until_ready()
+            assert served.pods()[deleted]["metadata"]["uid"] != uid
+            pairs = {(p, d) for p in served.in_role("prefill") for d in served.in_role("decode")}
+            assert len(pairs) == 2
+            until_routes(client, served.model, lambda seen: pairs <= seen)
