@@ -7,7 +7,7 @@ import pytest
 from pd_api.names import AGENT_AUDIENCE
 from pd_attach import HostPool
 from pd_attach.connection import Connection
-from tests.system.cluster import NODES, SYSTEM, metric
+from tests.system.cluster import NODES, SYSTEM, eventually, metric
 from tests.system.traffic import until_every_pair_pulls
 
 POOL_BYTES = 4096
