@@ -34,7 +34,7 @@ def test_only_an_engines_own_token_attaches_and_only_on_its_node(cluster, served
         return served.kubectl("create", "token", account, f"--audience={audience}", *bound)
 
     def incarnations():
-        return [i["status"]["ranks"][0]["incarnation"] for i in served.instances().values()]
+        return [i["status"]["ranks"][0].get("incarnation") for i in served.instances().values()]
 
     (engine,), ((router, router_pod),) = served.in_role("decode"), served.pods("router").items()
     home = served.node_of(engine)

@@ -1,5 +1,7 @@
 """From `kubectl apply` to tokens, and what kubectl shows of it."""
 
+import re
+
 import openai
 import pytest
 from transformers import AutoConfig, AutoTokenizer
@@ -101,7 +103,8 @@ def test_the_router_lists_the_model_and_refuses_as_openai_does(served):
 
 
 def table(served, kind):
-    heads, *rows = (line.split() for line in served.kubectl("get", kind).splitlines())
+    heads, *rows = (re.split(" {2,}", line) for line in served.kubectl("get", kind).splitlines())
+    assert all(len(row) == len(heads) for row in rows), rows
     return [dict(zip(heads[:-1], row[:-1], strict=True)) for row in rows]  # All but AGE.
 
 
@@ -117,8 +120,8 @@ def test_kubectl_shows_counts_roles_and_links(served):
         rows = table(served, "pdi")
         assert sorted((r["WANTED"], r["ROLE"], r["READY"], r["LINKS"]) for r in rows) == [
             ("decode", "decode", "true", "2/2"),
-            ("prefill", "prefill", "true", "1"),
-            ("prefill", "prefill", "true", "1"),
+            ("prefill", "prefill", "true", "1 in"),
+            ("prefill", "prefill", "true", "1 in"),
         ]
         return rows
 
