@@ -69,7 +69,7 @@ def test_a_real_model_decodes_from_kv_that_crossed_nodes_and_equals_transformers
     # Decode computes the last token of each prompt again, and no other.
     pulled = len(chat) - 1, len(text) - 1
     assert {name: count - before[name] for name, count in counts().items()} == {
-        "prefill computed": sum(pulled),
+        "prefill computed": len(chat) + len(text),
         "decode computed": 2,
         "decode pulled": sum(pulled),
         "fallbacks": 0,
