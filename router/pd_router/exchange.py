@@ -2,29 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any
 
 import aiohttp
 from aiohttp import web
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from pd_api.names import endpoint_name
 from pd_policy.routing import choose_route
+from pd_router.answers import (
+    EVENT_END,
+    TRANSFER_FIELD,
+    Json,
+    public_body,
+    public_events,
+    transfer_params,
+)
 from pd_router.directory import Directory
 from pd_router.errors import RouterError
 from pd_router.metrics import Metrics
 from pd_router.upstream import Upstream, UpstreamError
 
-Json = dict[str, Any]
-
-TRANSFER_FIELD = "kv_transfer_params"
 MAX_ATTEMPTS = 3
 # How long an engine may answer no probe. Giving up on decode costs more, so it gets longer.
 PREFILL_PATIENCE_SECONDS = 5
 DECODE_PATIENCE_SECONDS = 30
-EVENT_END = b"\n\n"
 
 # The event loop keeps only weak references to tasks.
 _releases: set[asyncio.Task[None]] = set()
@@ -98,17 +100,17 @@ class Exchange:
             async with self._call(decode, transfer, DECODE_PATIENCE_SECONDS) as answer:
                 if answer.content_type != "text/event-stream":
                     headers = served_by | {"Content-Type": answer.content_type}
-                    whole = await answer.read()
-                    transfer = None
+                    whole = await public_body(answer)
+                    if answer.ok:
+                        transfer = None
                     return web.Response(status=answer.status, body=whole, headers=headers)
-                async for events in _whole_events(answer):
+                async for events in public_events(answer):
                     transfer = None
                     await self._relay(events, served_by)
-                if self._stream is None:
-                    raise UpstreamError("its stream was empty")
+                assert self._stream is not None  # A whole stream has at least its [DONE].
                 return self._stream
         finally:
-            # Decode deals with the lease once it answers. Until then, it may never have got it.
+            # Decode deals with the lease once it serves. Until then, it may never have seen it.
             if transfer and prefill:
                 _releases.add(task := asyncio.create_task(_release(prefill, transfer)))
                 task.add_done_callback(_releases.discard)
@@ -123,7 +125,7 @@ class Exchange:
                 with prefill.booked():
                     async with self._call(prefill, ask, PREFILL_PATIENCE_SECONDS) as answer:
                         if answer.ok:
-                            transfer = await _transfer_params(answer)
+                            transfer = await transfer_params(answer)
                 outcome = "leased" if transfer else "declined"
             except UpstreamError:
                 outcome = "failed"
@@ -156,27 +158,6 @@ class Exchange:
         with suppress(ConnectionError):
             await stream.write(b"data: " + error.body() + EVENT_END)
         return stream
-
-
-async def _whole_events(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """The stream as it comes, but never half an event."""
-    pending = bytearray()
-    async for chunk in answer.content.iter_any():
-        pending += chunk
-        searched_from = max(len(pending) - len(chunk) - 1, 0)
-        if (last := pending.rfind(EVENT_END, searched_from)) >= 0:
-            yield bytes(pending[: last + len(EVENT_END)])
-            del pending[: last + len(EVENT_END)]
-
-
-async def _transfer_params(answer: aiohttp.ClientResponse) -> Json | None:
-    with suppress(ValueError):
-        match from_json(await answer.read()):
-            case {"kv_transfer_params": dict(params)}:
-                return params
-            case dict():
-                return None
-    raise UpstreamError("its answer to the prefill hop was not a JSON object")
 
 
 async def _release(prefill: Upstream, transfer: Json) -> None:

@@ -7,9 +7,10 @@ import aiohttp
 from aiohttp import web
 from pydantic_core import from_json
 
+from pd_router.answers import Json
 from pd_router.directory import Directory
 from pd_router.errors import RouterError, shape_errors
-from pd_router.exchange import Exchange, Json
+from pd_router.exchange import Exchange
 from pd_router.metrics import Metrics
 
 MAX_BODY_BYTES = 16 << 20

@@ -108,7 +108,7 @@ class Upstream:
 
     @asynccontextmanager
     async def _bearing_silence(self, seconds: float) -> AsyncIterator[None]:
-        async with asyncio.timeout(None) as deadline:
+        async with asyncio.timeout(seconds) as deadline:
             self._calls[deadline] = seconds
             try:
                 yield
@@ -116,17 +116,19 @@ class Upstream:
                 del self._calls[deadline]
 
     async def _watch_health(self) -> None:
-        heard = time.monotonic()
         while True:
             await asyncio.sleep(PROBE_PERIOD_SECONDS)
             if not (self._calls or (self._silent and self.listed)):
                 return
             self._silent = not await self._answers_probe()
             if not self._silent:
-                heard = time.monotonic()
-            for deadline, patience in self._calls.items():
-                if time.monotonic() - heard >= patience and deadline.when() is None:
-                    deadline.reschedule(0)
+                self._extend_deadlines()
+
+    def _extend_deadlines(self) -> None:
+        now = asyncio.get_running_loop().time()
+        for deadline, patience in self._calls.items():
+            if not deadline.expired():
+                deadline.reschedule(now + patience)
 
     async def _answers_probe(self) -> bool:
         try:
