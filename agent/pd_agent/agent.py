@@ -3,14 +3,15 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import datadist
 from pd_agent.identity import Caller
-from pd_agent.metrics import Metrics
+from pd_agent.metrics import Metrics, Tally
 from pd_agent.session import Session
 from pd_agent.slot import AgentInfo, Slot
 from pd_agent.waiting import Changes
-from pd_api.instance import Address, PDInstance
+from pd_api.instance import LINK_PENDING, Address, LinkStatus, PDInstance
 from pd_api.names import instance_of
 
 Key = tuple[str, str]
@@ -23,6 +24,12 @@ SERIES_KEPT_SECONDS = 300
 
 def key_of(instance: PDInstance) -> Key:
     return instance.metadata.namespace, instance.metadata.name
+
+
+def _state_of(link: LinkStatus) -> str:
+    if link.up:
+        return "up"
+    return "pending" if link.code == LINK_PENDING else "down"
 
 
 class Agent:
@@ -44,8 +51,8 @@ class Agent:
         metrics.registered.set_function(
             lambda: sum(s.endpoint.registered_bytes for s in self._sessions())
         )
-        metrics.links.labels("up").set_function(lambda: self._count_links(up=True))
-        metrics.links.labels("down").set_function(lambda: self._count_links(up=False))
+        for state in ("up", "pending", "down"):
+            metrics.links.labels(state).set_function(partial(self._count_links, state))
 
     def assign(self, instance: PDInstance) -> None:
         key, pod = key_of(instance), instance.leader
@@ -81,6 +88,9 @@ class Agent:
         message = f"pod {pod} is the engine of no PDInstance on node {self.info.node}"
         raise datadist.DataDistError(datadist.Status.LLM_PARAM_INVALID, message)
 
+    def tally_of(self, slot: Slot) -> Tally:
+        return Tally(self.metrics, slot.instance.spec.cluster, slot.instance.metadata.name)
+
     async def pass_on_events(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_reader(self.core.event_fd, self._take_events)
@@ -91,15 +101,22 @@ class Agent:
 
     def _take_events(self) -> None:
         for event in self.core.take_events():
-            slot = self.slots.get(instance_of(event.endpoint))
-            if slot and slot.session:
+            if (slot := self.slots.get(instance_of(event.endpoint))) is None:
+                continue
+            # Counted here, since the ends that a detach causes come after its session is gone.
+            if isinstance(event, datadist.LeaseEnded):
+                self.tally_of(slot).count("lease_end", event.status)
+            elif not event.up:
+                self.tally_of(slot).count("link_end", event.status)
+            if slot.session:
                 slot.session.notice(event)
 
     def _sessions(self) -> Iterator[Session]:
         return (slot.session for slot in self.slots.values() if slot.session)
 
-    def _count_links(self, up: bool) -> int:
-        return sum(link.up == up for s in self._sessions() for link in s.keeper.links.statuses())
+    def _count_links(self, state: str) -> int:
+        links = (link for session in self._sessions() for link in session.keeper.links.statuses())
+        return sum(_state_of(link) == state for link in links)
 
     def _forget_series(self, instance: PDInstance) -> None:
         if all(name != instance.metadata.name for _, name in self.slots):

@@ -71,7 +71,7 @@ async def _register(
         raise DataDistError(Status.LLM_FAILED, f"another engine has become {key[1]}")
     stack.callback(agent.on_change, key)
     try:
-        tally = Tally(agent.metrics, spec.cluster, slot.instance.metadata.name)
+        tally = agent.tally_of(slot)
         endpoint = CountedEndpoint(agent.core, endpoint_name(*key), request, spec.role, tally)
         stack.push_async_callback(endpoint.close)
         await endpoint.register(pool_fd, request.layout)

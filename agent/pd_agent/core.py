@@ -109,7 +109,7 @@ class CountedEndpoint:
             if region := self._region:
                 await self._in_thread("unregister", lambda: self._endpoint.unregister(region))
         finally:
-            await asyncio.to_thread(self._endpoint.close)
+            await self._in_thread("close_endpoint", self._endpoint.close)
             self._region = None
             self._threads.shutdown(wait=False)
 

@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.1
 LAST_RETRY_SECONDS = 2.0
+# A peer that unlinks on purpose is flipping or leaving, and the operator is about to drop it from
+# our spec. One that stays there is restarting, which takes longer than this anyway.
+FAREWELL_SECONDS = 3.0
 
 
 @dataclass
@@ -75,7 +78,8 @@ class Links:
         link = self._links.get(name)
         # The event may be older than a link that has been made since.
         if link and link.status.up and name not in self._endpoint.linked(inbound=False):
-            self._record(link, False, status, message)
+            on_purpose = status is Status.LLM_SUCCESS
+            self._record(link, False, Status[LINK_PENDING] if on_purpose else status, message)
 
     async def _keep(self, name: str, link: _Link) -> None:
         while address := link.wanted:
@@ -105,6 +109,8 @@ class Links:
                 )
                 await link.changes.until(lambda: link.wanted != address or not link.status.up)
                 delay = FIRST_RETRY_SECONDS
+                if link.status.code == LINK_PENDING:
+                    await link.changes.until(lambda: link.wanted != address, FAREWELL_SECONDS)
             await link.changes.until(lambda: link.wanted != address, delay)
 
     def _record(self, link: _Link, up: bool, code: Status, message: str | None) -> None:

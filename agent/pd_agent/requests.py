@@ -1,10 +1,10 @@
 """What an engine may send, checked before any of it reaches the core."""
 
 import asyncio
-import json
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 import datadist
 from datadist import DataDistError, Status
@@ -64,7 +64,8 @@ class Pull(BaseModel):
     op: Literal["pull"]
     id: int
     lease: WireLease
-    blocks: list[Size]
+    # The core checks the range, and ends the lease as for any failed pull.
+    blocks: list[int]
     tag: HexBytes
 
 
@@ -73,7 +74,12 @@ class LeaseNotice(BaseModel):
     lease: WireLease
 
 
-Request = Publish | Pull | LeaseNotice
+class Prefilling(BaseModel):
+    op: Literal["prefilling"]
+    active: bool
+
+
+Request = Publish | Pull | LeaseNotice | Prefilling
 ATTACH = TypeAdapter(Attach)
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
@@ -91,7 +97,8 @@ def parse(kind: TypeAdapter[T], message: Message) -> T:
 async def read_message(reader: asyncio.StreamReader) -> Message:
     """Raises EOFError at the end of the stream, and ValueError if the framing is broken."""
     length = body_length(await reader.readexactly(FRAME_HEADER.size))
-    message = json.loads(await reader.readexactly(length))
+    # Unlike `json`, this refuses deep nesting and lone surrogates, which the core cannot take.
+    message = from_json(await reader.readexactly(length), cache_strings=False)
     if not isinstance(message, dict):
         raise ValueError("a message must be a JSON object")
     return message

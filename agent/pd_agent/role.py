@@ -34,6 +34,7 @@ class RoleKeeper:
         self._on_change = on_change
         self._changes = Changes()
         self._switching = False
+        self._prefilling = False
         self.follow(instance.spec)
         tasks.create_task(self._switch_when_asked())
 
@@ -54,6 +55,13 @@ class RoleKeeper:
     def lease_ended(self) -> None:
         self._changes.notify()
 
+    def note_prefilling(self, active: bool) -> None:
+        self._prefilling = active
+        self._changes.notify()
+
+    def _owes_nothing(self) -> bool:
+        return not self._prefilling and self._endpoint.lease_count == 0
+
     @property
     def _in_role(self) -> bool:
         return self.role is self.spec.role and not self._switching
@@ -63,9 +71,7 @@ class RoleKeeper:
             await self._changes.until(lambda: self.role is not self.spec.role)
             self._switching = True
             await self._changes.until(lambda: self.links.idle)
-            await self._changes.until(
-                lambda: self._endpoint.lease_count == 0, self.spec.transfer.lease_seconds
-            )
+            await self._changes.until(self._owes_nothing, self.spec.transfer.lease_seconds)
             await self._endpoint.unlink_all()
             try:
                 self._endpoint.switch_role(self.spec.role)

@@ -7,7 +7,16 @@ from typing import NoReturn
 
 from datadist import DataDistError, Lease, LeaseEnded, LinkChanged, Status
 from pd_agent.core import CountedEndpoint
-from pd_agent.requests import REQUEST, LeaseNotice, Publish, Pull, WireLease, parse, read_message
+from pd_agent.requests import (
+    REQUEST,
+    LeaseNotice,
+    Prefilling,
+    Publish,
+    Pull,
+    WireLease,
+    parse,
+    read_message,
+)
 from pd_agent.role import RoleKeeper
 from pd_api.cluster import TransferTimes
 from pd_api.instance import PDInstance
@@ -42,12 +51,9 @@ class Session:
     def notice(self, event: LeaseEnded | LinkChanged) -> None:
         if isinstance(event, LeaseEnded):
             if event.lease.incarnation == self.endpoint.incarnation:
-                self.endpoint.tally.count("lease_end", event.status)
                 self._send(event="lease_ended", lease=WireLease.of(event.lease).model_dump())
                 self.keeper.lease_ended()
         elif event.incarnation == self.endpoint.incarnation:
-            if not event.up:
-                self.endpoint.tally.count("link_end", event.status)
             if not (event.up or event.inbound):
                 self.keeper.links.went_down(event.peer, event.status, event.message)
             self.keeper.changed()
@@ -78,6 +84,8 @@ class Session:
             case Pull():
                 self.keeper.links.hold(lease := request.lease.native())
                 self._tasks.create_task(self._pull(request, lease))
+            case Prefilling():
+                self.keeper.note_prefilling(request.active)
             case LeaseNotice(op="keep"):
                 self.keeper.links.hold(request.lease.native())
             case LeaseNotice(op="renew"):

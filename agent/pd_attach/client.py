@@ -5,8 +5,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -89,6 +90,7 @@ class AgentClient:
         self._calls: dict[int, _Call] = {}
         self._published: dict[Lease, Future[None]] = {}
         self._renew_at: dict[Lease, float] = {}
+        self._prefills = 0
         self._closing = threading.Event()
         self._receiver = threading.Thread(target=self._stay_attached, name="pd-attach", daemon=True)
         self._receiver.start()
@@ -100,6 +102,15 @@ class AgentClient:
         with self._lock:
             overdue = any(call.use.outcome.done() for call in self._calls.values())
             return self._settings is not None and not overdue
+
+    @contextmanager
+    def prefilling(self) -> Iterator[None]:
+        """Around the work that leads to a `publish`, so that a flip waits for it."""
+        self._count_prefills(+1)
+        try:
+            yield
+        finally:
+            self._count_prefills(-1)
 
     def publish(self, blocks: Sequence[int], tag: str, reader: str) -> BlockUse[Lease]:
         """Offer `blocks` to the endpoint `reader`. They are free when the lease ends."""
@@ -156,6 +167,13 @@ class AgentClient:
         if self._connection and self._settings:
             self._connection.send({"op": operation, "lease": lease.to_json()})
 
+    def _count_prefills(self, change: int) -> None:
+        with self._lock:
+            was_active = self._prefills > 0
+            self._prefills += change
+            if self._connection and was_active != (self._prefills > 0):
+                self._connection.send({"op": "prefilling", "active": not was_active})
+
     def _next_renewal(self) -> float:
         lease_seconds: float = self._settings["lease_seconds"] if self._settings else 1.0
         return time.monotonic() + lease_seconds / 3
@@ -196,6 +214,8 @@ class AgentClient:
             with self._lock:
                 self._connection = connection
                 connection.send({"op": "attach", **credentials, **self._pool})
+                if self._prefills:
+                    connection.send({"op": "prefilling", "active": True})
                 if self._closing.is_set():
                     return
             while (message := connection.receive()) is not None:

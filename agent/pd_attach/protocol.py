@@ -1,4 +1,4 @@
-"""The messages between an engine and its agent. docs/protocols.md describes them."""
+"""The messages between an engine and its agent. docs/agent.md describes them."""
 
 import hashlib
 import json

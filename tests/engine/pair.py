@@ -1,7 +1,6 @@
 """A prefill engine and a decode engine, each with a real agent of its own."""
 
-import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from pd_api.base import Role
 from tests.engine.processes import EngineProcess, wait_until
@@ -31,7 +30,7 @@ class Pair(ExitStack):
 
     def wait_ready(self):
         wait_until(lambda: all(e.metric("agent_attached") for e in (self.prefill, self.decode)))
-        wait_until(lambda: self.prefill_agent.metric("datadist_links", state="up"))
+        wait_until(lambda: self.p.rank.readers)
         self.d.wait_linked()
 
     def wait_until_empty(self):
@@ -52,15 +51,3 @@ class Pair(ExitStack):
 def for_reader(body, reader):
     hop = {"do_remote_decode": True, "do_remote_prefill": False, "reader": reader.endpoint}
     return body | {"kv_transfer_params": hop}
-
-
-@contextmanager
-def frozen(agent):
-    """Keep the agent from answering its engines."""
-    stopped, thaw = threading.Event(), threading.Event()
-    agent._loop.call_soon_threadsafe(lambda: (stopped.set(), thaw.wait()))
-    stopped.wait()
-    try:
-        yield
-    finally:
-        thaw.set()

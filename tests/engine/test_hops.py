@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from tests.engine.pair import Pair, for_reader, frozen
+from pd_api.base import Role
+from tests.engine.pair import LONG_LEASE_SECONDS, Pair, for_reader
 from tests.engine.processes import (
     PATIENCE_SECONDS,
     random_prompt,
@@ -140,7 +141,7 @@ def test_lease_for_another_prompt_falls_back(pair, body, expected):
 def test_silent_agent_keeps_its_blocks_while_decode_falls_back(pair, body, expected):
     pair.declare(timeout_seconds=1)
     published = pair.first_hop(body)
-    with frozen(pair.decode_agent), counts(pair.decode, computed=100, fallbacks=1):
+    with pair.decode_agent.frozen(), counts(pair.decode, computed=100, fallbacks=1):
         assert pair.second_hop(published) == expected
         assert pair.decode.metric("pull_fallbacks_total", code="LLM_TIMEOUT") == 1
         assert pair.decode.metric("kv_blocks", state="used") == 7
@@ -149,7 +150,7 @@ def test_silent_agent_keeps_its_blocks_while_decode_falls_back(pair, body, expec
 
 def test_pull_stalls_no_one_and_can_be_cancelled(pair, body, expected):
     published = pair.first_hop(body)
-    with frozen(pair.decode_agent):
+    with pair.decode_agent.frozen():
         with closing(pair.decode.send("/v1/completions", published)):
             wait_until(lambda: pair.decode.metric("requests", state="pulling"))
             assert pair.decode.tokens(PROMPT, 20) == expected
@@ -179,7 +180,7 @@ def test_hanging_up_on_prefill_releases_the_lease(pair, body):
 
     before, engine = published(), pair.prefill
     request = for_reader(body, pair.d)
-    with frozen(pair.prefill_agent), closing(engine.send("/v1/completions", request)):
+    with pair.prefill_agent.frozen(), closing(engine.send("/v1/completions", request)):
         wait_until(
             lambda: engine.metric("kv_blocks", state="used") and not engine.metric("requests")
         )
@@ -229,6 +230,22 @@ def test_agent_restart(pair, body, expected):
     pair.wait_ready()
     with counts(pair.decode, computed=101, pulled=99, fallbacks=1):
         assert pair.second_hop(stale) == pair.second_hop(pair.first_hop(body)) == expected
+
+
+def test_flip_waits_for_a_prefill_in_progress(pair, body, expected):
+    with ThreadPoolExecutor(1) as pool:
+        # With its pool taken by two leases, prefill cannot start on a third prompt.
+        taken = [pair.first_hop(body | {"prompt": random_prompt(4090, seed)}) for seed in (0, 1)]
+        queued = pool.submit(pair.first_hop, body)
+        wait_until(lambda: pair.prefill.metric("requests", state="waiting"))
+        pair.prefill_agent.declare("p", Role.DECODE, epoch=2, lease_seconds=LONG_LEASE_SECONDS)
+        for hop in taken:
+            pair.prefill.call("/pd/release", {"lease": hop["kv_transfer_params"]["lease"]})
+        with counts(pair.decode, computed=1, pulled=99):
+            assert pair.second_hop(queued.result()) == expected
+    wait_until(lambda: pair.p.rank.role is Role.DECODE)
+    pair.declare()
+    pair.wait_ready()
 
 
 def test_sigterm_waits_for_a_published_lease(tiny, tmp_path, expected):

@@ -9,6 +9,7 @@ with LocalAgent(tmp_path / "a") as a, LocalAgent(tmp_path / "b") as b:
 
 import asyncio
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,6 +27,7 @@ from pd_api.cluster import TransferTimes
 from pd_api.instance import InstanceSpec, Member, PDInstance, Peer
 from pd_api.names import endpoint_name
 from pd_attach import AgentConfig
+from tests.support.metrics import samples_of, total
 from tests.support.waiting import eventually
 
 NAMESPACE = "test"
@@ -103,15 +105,18 @@ class LocalAgent:
             transfer=TransferTimes(**times),
         )
         instance = PDInstance(metadata=Metadata(name=name, namespace=NAMESPACE), spec=spec)
-        self._instances[name] = instance
         config = AgentConfig(
             self.socket, self.directory / f"{name}.token", self.directory / f"{name}.key"
         )
         if not config.token_file.exists():
             config.token_file.write_text(name)
             config.link_key_file.write_bytes(key)
-        self._call(lambda: self._agent.assign(instance))
+        self.assign(instance)
         return Declared(self, name, config)
+
+    def assign(self, instance):
+        self._instances[instance.metadata.name] = instance
+        self._call(lambda: self._agent.assign(instance))
 
     def remove(self, name):
         del self._instances[name]
@@ -127,13 +132,26 @@ class LocalAgent:
     def rank(self, name):
         return self.status(name).ranks[0]
 
+    def instance(self, name):
+        """The PDInstance as the API server would hold it."""
+        return self._instances[name].model_copy(update={"status": self.status(name)})
+
+    def samples(self):
+        return self._call(lambda: samples_of(self._registry))
+
     def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
-        families = self._call(lambda: list(self._registry.collect()))
-        samples = (sample for family in families for sample in family.samples)
-        return sum(
-            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
-        )
+        return total(self.samples(), name, **labels)
+
+    @contextmanager
+    def frozen(self):
+        """Keep the agent from answering its engines. Its core goes on."""
+        stopped, thaw = threading.Event(), threading.Event()
+        self._loop.call_soon_threadsafe(lambda: (stopped.set(), thaw.wait()))
+        stopped.wait()
+        try:
+            yield
+        finally:
+            thaw.set()
 
     def _call(self, function):
         async def call():

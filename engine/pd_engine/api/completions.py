@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, Generic, TypeVar
 
 from aiohttp import web
@@ -57,9 +57,10 @@ class Completions:
         given = body.get("kv_transfer_params")
         hop = TransferParams.parse({} if given is None else given, "kv_transfer_params")
         if hop.reader:
-            # The reader's pool may be larger than ours, so only the model's own limit applies.
-            request, prompts = await self._read(kind, body, self._model.context_length)
-            return await self._prefill(http, request, prompts, hop.reader)
+            with self._agent.prefilling() if self._agent else nullcontext():
+                # The reader's pool may be larger than ours, so only the model's own limit applies.
+                request, prompts = await self._read(kind, body, self._model.context_length)
+                return await self._prefill(http, request, prompts, hop.reader)
 
         lease = hop.lease.to_lease() if hop.lease else None
         if lease and not self._agent:
