@@ -53,6 +53,11 @@ class Instance:
             and (self.report.role, self.report.observed_epoch) == (self.spec.role, self.spec.epoch)
         )
 
+    @property
+    def routable(self) -> bool:
+        """Settled, and its spec says so: routers know of a pod only what is written there."""
+        return self.settled and any(pod.ready and not pod.lost_agent for pod in self.spec.pods)
+
     def is_linked_to(self, peer: str) -> bool:
         return self.report is not None and self.report.is_linked_to(peer)
 

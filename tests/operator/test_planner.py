@@ -168,6 +168,23 @@ def test_a_rollout_keeps_capacity_and_surges_by_one(prefill, decode, max_peers):
     assert [i.spec.revision for i in world.view.instances] == ["r2"] * (prefill + decode)
 
 
+def test_an_old_instance_stays_until_routers_can_see_its_replacement():
+    world = settled(1, 1)
+    world.change(revision="r2")
+    world.broken_revisions = {"r2"}
+    world.settle()
+    # Engines attach and link before their first readiness probe passes.
+    new = [i.name for i in world.view.instances if i.spec.revision == "r2"]
+    for _ in range(3):
+        for name in new:
+            world.set(name, report=world.report_of(world[name]))
+        world.reconcile()
+    for name in new:
+        world.set_pod(name, ready=True, problem=None)
+    assert reasons(world.reconcile(), Drain) == []
+    assert len(reasons(world.reconcile(), Drain)) == 2
+
+
 def test_a_revision_that_does_not_start_stalls_and_a_corrected_one_finishes():
     world = settled(2, 2)
     world.broken_revisions = {"r2"}

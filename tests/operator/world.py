@@ -76,7 +76,7 @@ class World:
         elif not pod.ready:
             self.set_pod(name, ready=True)
         else:
-            self.set(name, report=self._report(instance))
+            self.set(name, report=self.report_of(instance))
 
     def settle(self, check=lambda: None):
         """Run until nothing changes, and return every action."""
@@ -91,7 +91,7 @@ class World:
                 return taken
         raise AssertionError("the plan does not end")
 
-    def _report(self, instance):
+    def report_of(self, instance):
         up = {i.name for i in self.view.instances if i.actual_role is Role.PREFILL}
         links = [
             LinkStatus(peer=peer.name, up=True, code="LLM_SUCCESS")

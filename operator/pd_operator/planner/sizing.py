@@ -56,18 +56,20 @@ def retire_outdated(view: ClusterView) -> Iterator[Action]:
 
 def _replacements(view: ClusterView, role: Role) -> int:
     """Instances of the current revision that can take traffic, prefill hop included."""
-    settled = [instance for instance in view.current(role) if instance.settled]
+    routable = [instance for instance in view.current(role) if instance.routable]
     if view.spec.replicas(role.other) == 0:
-        return len(settled)
+        return len(routable)
+    prefills = {instance.name for instance in view.current(Role.PREFILL) if instance.routable}
     linked = [
         decode
         for decode in view.current(Role.DECODE)
-        if decode.settled and any(decode.is_linked_to(peer.name) for peer in decode.spec.peers)
+        if decode.routable
+        and any(p.name in prefills and decode.is_linked_to(p.name) for p in decode.spec.peers)
     ]
     if role is Role.DECODE:
         return len(linked)
     # With few decode instances, `maxPeers` may leave a sound prefill instance without links.
-    return len(settled) if linked else 0
+    return len(routable) if linked else 0
 
 
 def scale_up(view: ClusterView) -> Iterator[Action]:
