@@ -12,7 +12,9 @@ import pytest
 def test_racing_operations_leave_the_sanitizer_silent(sanitizers, tmp_path):
     flags = f"-O1 -g -fsanitize={sanitizers} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
     source = Path(__file__).parent / "stress"
-    subprocess.run(["cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_CXX_FLAGS={flags}"], check=True)
+    subprocess.run(
+        ["cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_CXX_FLAGS={flags}"], check=True
+    )
     subprocess.run(["cmake", "--build", tmp_path, "--parallel", "2"], check=True)
 
     # Older sanitizer runtimes cannot place their shadow memory under a new kernel's randomisation.

@@ -9,7 +9,8 @@
 
 namespace datadist {
 
-class Region {
+// Without the base, the binding would hand the core a pointer whose last drop takes the GIL.
+class Region : public std::enable_shared_from_this<Region> {
  public:
   Region(std::unique_ptr<Memory> memory, Layout layout)
       : layout_(std::move(layout)), size_(memory->size()), memory_(std::move(memory)) {

@@ -1,0 +1,71 @@
+"""A TCP relay on loopback that can stop a transfer at a chosen byte."""
+
+import socket
+import threading
+from contextlib import suppress
+
+HOST = "127.0.0.1"
+
+
+class Relay:
+    def __init__(self, target_port):
+        self.target_port = target_port
+        self.holding = threading.Event()
+        self.recorded = []  # What each caller has sent first.
+        self._limit = None
+        self._resumed = threading.Event()
+        self._sockets = []
+        self._listener = socket.create_server((HOST, 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def hold_after(self, nbytes):
+        """Stop each stream that carries that much. Heartbeats never do, so links stay up."""
+        self._resumed.clear()
+        self.holding.clear()
+        self._limit = nbytes
+
+    def resume(self):
+        self._limit = None
+        self._resumed.set()
+
+    def cut(self):
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+        self.resume()
+        for each in self._sockets:
+            each.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                caller, _ = self._listener.accept()
+                try:
+                    target = socket.create_connection((HOST, self.target_port))
+                except OSError:
+                    caller.close()
+                    continue
+                self._sockets += [caller, target]
+                self.recorded.append(bytearray())
+                for ends in ((caller, target, self.recorded[-1]), (target, caller, bytearray())):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink, record):
+        carried = 0
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                record += data[: max(0, 4096 - len(record))]
+                carried += len(data)
+                if self._limit is not None and carried > self._limit:
+                    self.holding.set()
+                    self._resumed.wait()
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,99 @@
+"""What memory can be registered."""
+
+import fcntl
+import mmap
+import os
+
+import numpy as np
+import pytest
+
+from datadist import Layout, Status
+from tests.datadist.sides import PATIENCE, SMALL, TAG, block_bytes, refused
+
+SIZE = 2 * 16 * 4096
+SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+
+
+@pytest.fixture
+def memfd(cleanup):
+    def make(seals=SEALS, allocated=SIZE):
+        fd = os.memfd_create("pool", os.MFD_ALLOW_SEALING)
+        cleanup.callback(os.close, fd)
+        os.ftruncate(fd, SIZE)
+        os.posix_fallocate(fd, 0, allocated)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+        return fd
+
+    return make
+
+
+def test_a_pull_into_a_memfd_shows_in_its_owners_mapping(pair, memfd):
+    owner, reader = pair()
+    fd = memfd()
+    region = reader.endpoint.register_memfd(fd, SMALL)
+
+    reader.endpoint.pull(owner.publish([1, 2]), region, [5, 3], tag=TAG, timeout=PATIENCE)
+
+    mapped = np.frombuffer(mmap.mmap(fd, SIZE), np.uint8)
+    assert block_bytes(mapped, SMALL, [5, 3]) == owner.read([1, 2])
+    assert region.nbytes == SIZE
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ({"seals": 0}, "must be sealed"),
+        ({"seals": SEALS & ~fcntl.F_SEAL_SHRINK}, "must be sealed"),
+        ({"seals": SEALS | fcntl.F_SEAL_WRITE}, "sealed against writing"),
+        ({"allocated": 4096}, "sparse"),
+    ],
+)
+def test_a_memfd_that_could_harm_this_process_is_refused(side, memfd, flaw, cause):
+    with refused(Status.LLM_PARAM_INVALID, cause):
+        side("owner").endpoint.register_memfd(memfd(**flaw), SMALL)
+
+
+def test_another_kind_of_descriptor_is_refused(side):
+    with open(os.devnull) as file, refused(Status.LLM_PARAM_INVALID, "not a memfd"):  # noqa: PTH123
+        side("owner").endpoint.register_memfd(file.fileno(), SMALL)
+
+
+@pytest.mark.parametrize(
+    ("layout", "cause"),
+    [
+        (Layout(33, 4096), f"needs {33 * 4096} bytes but the memory has {SIZE}"),
+        (Layout(1, 1, plane_offsets=(SIZE,)), "but the memory has"),
+        (Layout(3, 1, 1 << 63), "2\\^64"),
+        (Layout(0, 1), "num_blocks"),
+        (Layout(1, 0), "block_bytes"),
+        (Layout(1, -1), "block_bytes"),
+        (Layout(1, 1.5), "block_bytes must be an integer"),
+        (Layout(2, 8, 4), "block_stride 4 is less"),
+        (Layout(1, 1, plane_offsets=()), "1 to 4096 plane"),
+        (Layout(1, 1, plane_offsets=range(4097)), "1 to 4096 plane"),
+        (Layout(4, 8, plane_offsets=(0, 24)), "overlap"),
+        (Layout(4, 8, 16, plane_offsets=(0, 12)), "overlap"),
+    ],
+)
+def test_a_layout_must_fit_its_memory(side, layout, cause):
+    with refused(Status.LLM_PARAM_INVALID, cause):
+        side("owner").endpoint.register(bytearray(SIZE), layout)
+
+
+@pytest.mark.parametrize("buffer", [bytes(64), np.zeros(128, np.uint8)[::2], "text"])
+def test_a_buffer_must_be_writable_and_contiguous(side, buffer):
+    with refused(Status.LLM_PARAM_INVALID, "writable and contiguous"):
+        side("owner").endpoint.register(buffer, Layout(1, 1))
+
+
+def test_a_buffer_is_held_until_it_is_unregistered(side):
+    endpoint, buffer = side("owner").endpoint, bytearray(64)
+    region = endpoint.register(buffer, Layout(1, 64))
+    with pytest.raises(BufferError):
+        buffer.clear()
+
+    endpoint.unregister(region)
+
+    buffer.clear()
+    with refused(Status.LLM_KV_CACHE_NOT_EXIST, "not registered"):
+        endpoint.publish(region, [0], tag=TAG, reader="reader", seconds=1)
