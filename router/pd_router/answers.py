@@ -52,8 +52,8 @@ async def public_events(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 def _public_line(line: bytes) -> bytes:
-    field, separator, value = line.partition(b": ")
-    return field + separator + _without_transfer_field(value)
+    value = line.removeprefix(b"data:").lstrip()
+    return line.removesuffix(value) + _without_transfer_field(value)
 
 
 def _without_transfer_field(text: bytes) -> bytes:

@@ -27,6 +27,8 @@ MAX_ATTEMPTS = 3
 # How long an engine may answer no probe. Giving up on decode costs more, so it gets longer.
 PREFILL_PATIENCE_SECONDS = 5
 DECODE_PATIENCE_SECONDS = 30
+# How long a client may leave a stream unread once the buffers between us are full.
+CLIENT_PATIENCE_SECONDS = 60
 
 # The event loop keeps only weak references to tasks.
 _releases: set[asyncio.Task[None]] = set()
@@ -145,9 +147,12 @@ class Exchange:
             headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
             self._stream = web.StreamResponse(headers=headers | served_by)
         try:
-            await self._stream.prepare(self._request)
-            await self._stream.write(events)
-        except ConnectionError:
+            async with asyncio.timeout(CLIENT_PATIENCE_SECONDS):
+                await self._stream.prepare(self._request)
+                await self._stream.write(events)
+        except (ConnectionError, TimeoutError):
+            if self._request.transport:
+                self._request.transport.abort()
             raise ClientGoneError(self._stream) from None
 
     async def _break_off(
@@ -155,8 +160,8 @@ class Exchange:
     ) -> web.StreamResponse:
         """An error event, so that the client cannot take the stream for a whole one."""
         self._metrics.decode_failures.labels("mid_stream").inc()
-        with suppress(ConnectionError):
-            await stream.write(b"data: " + error.body() + EVENT_END)
+        with suppress(ClientGoneError):
+            await self._relay(b"data: " + error.body() + EVENT_END, {})
         return stream
 
 
