@@ -1,7 +1,7 @@
 import pytest
 from transformers import AutoTokenizer
 
-from tests.engine.processes import EngineProcess
+from tests.support.engines import EngineProcess
 from tests.support.models import make_tiny_llama
 
 

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 
 from pd_api.base import Role
-from tests.engine.processes import EngineProcess, wait_until
 from tests.support.agents import LocalAgent
+from tests.support.engines import EngineProcess, wait_until
 
 # Longer than any test, so that no lease is tidied away by its time limit.
 LONG_LEASE_SECONDS = 3600

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.engine.processes import ENDLESS, random_prompt, stream_events, wait_until
+from tests.support.engines import ENDLESS, random_prompt, stream_events, wait_until
 from tests.support.models import TINY_CONTEXT, TINY_EOS, reference_greedy
 
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Héllo?"}]

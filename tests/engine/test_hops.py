@@ -10,8 +10,9 @@ from transformers import AutoTokenizer
 
 from pd_api.base import Role
 from tests.engine.pair import LONG_LEASE_SECONDS, Pair, for_reader
-from tests.engine.processes import (
+from tests.support.engines import (
     PATIENCE_SECONDS,
+    counts,
     random_prompt,
     stream_events,
     wait_until,
@@ -44,17 +45,6 @@ def body(pair):
 @pytest.fixture(scope="module")
 def expected(tiny):
     return reference_greedy(tiny, PROMPT, 20)
-
-
-@contextmanager
-def counts(engine, computed=0, pulled=0, fallbacks=0):
-    def read():
-        tokens = [engine.metric("prompt_tokens_total", source=s) for s in ("computed", "pulled")]
-        return *tokens, engine.metric("pull_fallbacks_total")
-
-    before = read()
-    yield
-    assert [a - b for a, b in zip(read(), before, strict=True)] == [computed, pulled, fallbacks]
 
 
 @contextmanager

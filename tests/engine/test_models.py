@@ -16,7 +16,7 @@ from pd_engine.model.kv_cache import KvCache
 from pd_engine.model.runner import ModelRunner
 from pd_engine.scheduling.sequence import Chunk, Sequence
 from pd_engine.settings import StartupError
-from tests.engine.processes import EngineProcess, random_prompt
+from tests.support.engines import EngineProcess, random_prompt
 from tests.support.models import SMOL, make_tiny_llama, reference_greedy
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.engine.processes import (
+from tests.support.engines import (
     PATIENCE_SECONDS,
     EngineProcess,
     read_answer,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.processes import EngineProcess, random_prompt
+from tests.support.engines import EngineProcess, random_prompt
 from tests.support.models import reference_greedy
 
 

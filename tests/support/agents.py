@@ -93,14 +93,14 @@ class LocalAgent:
             self._thread.join(30)
         assert not self._thread.is_alive()
 
-    def declare(self, name, role, peers=(), epoch=1, key=b"k" * 32, **times):
+    def declare(self, name, role, peers=(), epoch=1, key=b"k" * 32, ip=None, **times):
         """Create or change an instance. `times` are `lease_seconds` and `timeout_seconds`."""
         spec = InstanceSpec(
             cluster="test",
             revision="1",
             role=role,
             epoch=epoch,
-            pods=[Member(name=name, uid=name, node="node")],
+            pods=[Member(name=name, uid=name, node="node", ip=ip, ready=ip is not None)],
             peers=[Peer(name=p.name, addresses=[p.agent.address]) for p in peers],
             transfer=TransferTimes(**times),
         )

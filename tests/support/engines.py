@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 
 import openai
@@ -101,6 +101,19 @@ class EngineProcess:
 
     def wait_until_empty(self):
         wait_until(lambda: self.metric("requests") == self.metric("kv_blocks", state="used") == 0)
+
+
+@contextmanager
+def counts(engine, computed=0, pulled=0, fallbacks=0):
+    """The prompt tokens and fallbacks that `engine` must count within the block."""
+
+    def read():
+        tokens = [engine.metric("prompt_tokens_total", source=s) for s in ("computed", "pulled")]
+        return *tokens, engine.metric("pull_fallbacks_total")
+
+    before = read()
+    yield
+    assert [a - b for a, b in zip(read(), before, strict=True)] == [computed, pulled, fallbacks]
 
 
 def read_answer(connection):
