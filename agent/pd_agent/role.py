@@ -14,6 +14,8 @@ from pd_api.instance import LINK_PENDING, InstanceSpec, PDInstance
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.1
+# A request that was routed just before a flip is known to no agent yet, and still needs its link.
+IN_TRANSIT_SECONDS = 0.5
 
 
 class RoleKeeper:
@@ -43,7 +45,8 @@ class RoleKeeper:
         self.links.times = spec.transfer
         role = spec.role if self._in_role else None
         self._endpoint.accept_links(role is Role.PREFILL)
-        self.links.want(spec.peers if role is Role.DECODE else ())
+        if self._in_role or self._switching:
+            self.links.want(spec.peers if role is Role.DECODE else ())
         self.changed()
 
     def changed(self) -> None:
@@ -68,8 +71,12 @@ class RoleKeeper:
 
     async def _switch_when_asked(self) -> None:
         while True:
-            await self._changes.until(lambda: self.role is not self.spec.role)
+            await self._changes.until(lambda: not self._in_role)
+            await self._changes.until(lambda: self._in_role, IN_TRANSIT_SECONDS)
+            if self._in_role:
+                continue
             self._switching = True
+            self.links.want(())
             await self._changes.until(lambda: self.links.idle)
             await self._changes.until(self._owes_nothing, self.spec.transfer.lease_seconds)
             await self._endpoint.unlink_all()

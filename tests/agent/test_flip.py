@@ -27,6 +27,11 @@ def check_still(rank, role):
     assert (rank.status.role, rank.status.observed_epoch) == (role, 1)
 
 
+@pytest.fixture(autouse=True)
+def nothing_in_transit(monkeypatch):
+    monkeypatch.setattr("pd_agent.role.IN_TRANSIT_SECONDS", 0)
+
+
 @pytest.fixture
 def slow_operator(monkeypatch):
     """The test takes as long as it likes to drop a peer that has flipped."""
@@ -118,6 +123,18 @@ def test_a_clean_flip_counts_no_failure_and_shows_none(pair, slow_operator):
 
     d.become(Role.DECODE, peers=[])
     assert d.status.links == ()
+    assert failures(p.agent, d.agent) == {}
+
+
+@pytest.mark.parametrize("flipping", [0, 1], ids=["prefill", "decode"])
+def test_a_request_routed_just_before_a_flip_still_has_its_link(remote_pair, flipping, monkeypatch):
+    monkeypatch.setattr("pd_agent.role.IN_TRANSIT_SECONDS", 3600)
+    p, d = remote_pair
+    rank = remote_pair[flipping]
+    role = rank.status.role
+    rank.become(role.other, epoch=2)
+    check_still(rank, role)
+    check_transfer(p, d)
     assert failures(p.agent, d.agent) == {}
 
 
