@@ -85,20 +85,27 @@ class Links:
         while address := link.wanted:
             await self._keep_at(name, link, address)
             if link.status.up:
-                await link.changes.until(
-                    lambda: not (link.leases and link.status.up), self.times.lease_seconds
-                )
-                link.status = LinkStatus(peer=link.status.peer, up=False, code=LINK_PENDING)
-                await self._endpoint.unlink(name)
+                await self._let_drain(name, link, address)
         del self._links[name]
         self._on_change()
+
+    async def _let_drain(self, name: str, link: _Link, address: Address) -> None:
+        """Unlink once the link's leases are pulled, unless it is wanted again by then."""
+        await link.changes.until(
+            lambda: link.wanted == address or not (link.leases and link.status.up),
+            self.times.lease_seconds,
+        )
+        if link.wanted != address:
+            link.status = LinkStatus(peer=link.status.peer, up=False, code=LINK_PENDING)
+            await self._endpoint.unlink(name)
 
     async def _keep_at(self, name: str, link: _Link, address: Address) -> None:
         """Link, and link again after each loss, for as long as `address` is wanted."""
         delay = FIRST_RETRY_SECONDS
         while link.wanted == address:
             try:
-                await self._endpoint.link(name, address, self.times.timeout_seconds)
+                if not link.status.up:
+                    await self._endpoint.link(name, address, self.times.timeout_seconds)
             except DataDistError as error:
                 self._record(link, False, error.status, error.message)
                 delay = min(delay * 2, LAST_RETRY_SECONDS)

@@ -72,22 +72,35 @@ class RoleKeeper:
     async def _switch_when_asked(self) -> None:
         while True:
             await self._changes.until(lambda: not self._in_role)
-            await self._changes.until(lambda: self._in_role, IN_TRANSIT_SECONDS)
-            if self._in_role:
-                continue
-            self._switching = True
-            self.links.want(())
-            await self._changes.until(lambda: self.links.idle)
-            await self._changes.until(self._owes_nothing, self.spec.transfer.lease_seconds)
-            await self._endpoint.unlink_all()
-            try:
-                self._endpoint.switch_role(self.spec.role)
-            except DataDistError as error:
-                # A peer finished its handshake while we were unlinking.
-                log.warning("%s cannot switch yet: %s", self._endpoint.name, error)
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                self.role = self.spec.role
-                log.info("%s is now %s", self._endpoint.name, self.role)
+            if await self._wind_down():
+                await self._switch()
             self._switching = False
             self.follow(self.spec)
+
+    async def _wind_down(self) -> bool:
+        """Let the work of the present role end. False if the flip is called off meanwhile."""
+
+        def called_off() -> bool:
+            return self.role is self.spec.role
+
+        await self._changes.until(called_off, IN_TRANSIT_SECONDS)
+        if called_off():
+            return False
+        self._switching = True
+        self.links.want(())
+        await self._changes.until(lambda: called_off() or self.links.idle)
+        limit = self.spec.transfer.lease_seconds
+        await self._changes.until(lambda: called_off() or self._owes_nothing(), limit)
+        return not called_off()
+
+    async def _switch(self) -> None:
+        await self._endpoint.unlink_all()
+        try:
+            self._endpoint.switch_role(self.spec.role)
+        except DataDistError as error:
+            # A peer finished its handshake while we were unlinking.
+            log.warning("%s cannot switch yet: %s", self._endpoint.name, error)
+            await asyncio.sleep(RETRY_SECONDS)
+        else:
+            self.role = self.spec.role
+            log.info("%s is now %s", self._endpoint.name, self.role)

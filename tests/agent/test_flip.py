@@ -160,6 +160,20 @@ def test_a_flip_that_is_called_off_ends_in_the_first_role(remote_pair):
     assert (p.count("unlink"), p.count("switch_role")) == (0, 0)
 
 
+def test_a_decode_flip_that_is_called_off_keeps_its_lease_and_its_peer(remote_pair):
+    p, d = remote_pair
+    lease, _ = p.publish([1], d)
+    d.client.keep(lease)
+    d.sync()
+    d.become(Role.PREFILL, epoch=2)
+    check_still(d, Role.DECODE)
+    d.become(Role.DECODE, [p], epoch=3)
+    wait_for_role(d, Role.DECODE, 3)
+    d.pull(lease, [1])
+    check_transfer(p, d)
+    assert (d.count("unlink"), d.count("switch_role")) == (0, 0)
+
+
 def test_two_instances_swap_roles(pair, slow_operator):
     p, d = pair
     p.become(Role.DECODE, [d], epoch=2)
