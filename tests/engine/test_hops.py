@@ -48,14 +48,14 @@ def expected(tiny):
 
 
 @contextmanager
-def full_decode_pool(pair):
-    """Take 63 of decode's 64 blocks, with a lease of its own that nobody pulls."""
-    request = for_reader(pair.decode.body(random_prompt(1000), 1), pair.p)
-    lease = pair.decode.call("/v1/completions", request)[1]["kv_transfer_params"]["lease"]
+def crowded_prefill_pool(pair):
+    """Leave 8 of prefill's 512 blocks: room for `body` once, with leases that nobody pulls."""
+    hops = [pair.first_hop(pair.prefill.body(random_prompt(4032, seed), 1)) for seed in (0, 1)]
     try:
         yield
     finally:
-        pair.decode.call("/pd/release", {"lease": lease})
+        for hop in hops:
+            pair.prefill.call("/pd/release", {"lease": hop["kv_transfer_params"]["lease"]})
 
 
 @pytest.mark.parametrize("length", [1, 16, 17, 700])
@@ -179,22 +179,24 @@ def test_hanging_up_on_prefill_releases_the_lease(pair, body):
 
 
 def test_hanging_up_in_the_queue_releases_the_lease(pair, body):
-    with full_decode_pool(pair), counts(pair.decode):
-        with closing(pair.decode.send("/v1/completions", pair.first_hop(body))):
-            wait_until(lambda: pair.decode.metric("requests", state="waiting"))
-        pair.prefill.wait_until_empty()
+    # Only leases can fill a pool for good, so the decode hop goes to the engine that has them.
+    with crowded_prefill_pool(pair):
+        hop = pair.first_hop(body)
+        with counts(pair.prefill):
+            with closing(pair.prefill.send("/v1/completions", hop)):
+                wait_until(lambda: pair.prefill.metric("requests", state="waiting"))
+            wait_until(lambda: pair.prefill_agent.metric("datadist_leases") == 2)
 
 
 def test_queued_lease_is_renewed_and_at_last_given_up(pair, body, expected):
-    with ThreadPoolExecutor(1) as pool, full_decode_pool(pair):
-        ended = {"operation": "lease_end", "code": "LLM_TIMEOUT"}
-        expired = pair.prefill_agent.metric("datadist_status_total", **ended)
-        pair.declare(lease_seconds=2)
-        answer = pool.submit(pair.second_hop, pair.first_hop(body))
-        wait_until(lambda: pair.decode.metric("pull_fallbacks_total", code="LLM_NO_FREE_BLOCK"))
-        pair.prefill.wait_until_empty()
-        assert pair.prefill_agent.metric("datadist_status_total", **ended) == expired
-    assert answer.result() == expected
+    ended = {"operation": "lease_end", "code": "LLM_TIMEOUT"}
+    expired = pair.prefill_agent.metric("datadist_status_total", **ended)
+    with crowded_prefill_pool(pair):
+        # Less than the 5 s for which the engine holds on to it.
+        pair.declare(lease_seconds=3)
+        assert pair.prefill.tokens(**pair.first_hop(body)) == expected
+    assert pair.prefill.metric("pull_fallbacks_total", code="LLM_NO_FREE_BLOCK") == 1
+    assert pair.prefill_agent.metric("datadist_status_total", **ended) == expired
 
 
 def test_burst_larger_than_the_decode_pool(pair, tiny):
@@ -222,17 +224,17 @@ def test_agent_restart(pair, body, expected):
         assert pair.second_hop(stale) == pair.second_hop(pair.first_hop(body)) == expected
 
 
-def test_flip_waits_for_a_prefill_in_progress(pair, body, expected):
+def test_flip_waits_for_a_prefill_in_progress(pair, body, monkeypatch):
+    monkeypatch.setattr("pd_agent.role.IN_TRANSIT_SECONDS", 0)
+    longer = body | {"prompt": random_prompt(2000), "max_tokens": 1}
     with ThreadPoolExecutor(1) as pool:
-        # With its pool taken by two leases, prefill cannot start on a third prompt.
-        taken = [pair.first_hop(body | {"prompt": random_prompt(4090, seed)}) for seed in (0, 1)]
-        queued = pool.submit(pair.first_hop, body)
-        wait_until(lambda: pair.prefill.metric("requests", state="waiting"))
-        pair.prefill_agent.declare("p", Role.DECODE, epoch=2, lease_seconds=LONG_LEASE_SECONDS)
-        for hop in taken:
-            pair.prefill.call("/pd/release", {"lease": hop["kv_transfer_params"]["lease"]})
-        with counts(pair.decode, computed=1, pulled=99):
-            assert pair.second_hop(queued.result()) == expected
+        with crowded_prefill_pool(pair):
+            queued = pool.submit(pair.first_hop, longer)
+            wait_until(lambda: pair.prefill.metric("requests", state="waiting"))
+            pair.prefill_agent.declare("p", Role.DECODE, epoch=2, lease_seconds=LONG_LEASE_SECONDS)
+        lease = queued.result()["kv_transfer_params"]["lease"]
+    assert pair.p.rank.role is Role.PREFILL
+    pair.decode.call("/pd/release", {"lease": lease})
     wait_until(lambda: pair.p.rank.role is Role.DECODE)
     pair.declare()
     pair.wait_ready()
