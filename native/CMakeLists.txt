@@ -23,19 +23,29 @@ add_library(datadist_core STATIC
   src/base/event_loop.cpp
   src/base/helper_pool.cpp
   src/base/lifetime.cpp
+  src/base/worker.cpp
   src/core/context.cpp
   src/core/endpoint.cpp
   src/core/endpoint_leases.cpp
   src/core/endpoint_links.cpp
+  src/core/endpoint_shares.cpp
   src/core/lease_table.cpp
   src/core/link.cpp
   src/core/listener.cpp
   src/core/node.cpp
+  src/core/share_table.cpp
+  src/memory/byte_copier.cpp
+  src/memory/copy.cpp
   src/memory/host_memory.cpp
   src/memory/layout.cpp
+  src/tiers/copies.cpp
+  src/tiers/page_table.cpp
+  src/tiers/stream.cpp
+  src/transport/grant.cpp
   src/transport/local.cpp
-  src/transport/tcp_reader.cpp
-  src/transport/tcp_sender.cpp
+  src/transport/splicer.cpp
+  src/transport/tcp_caller.cpp
+  src/transport/tcp_owner.cpp
   src/wire/frame.cpp
   src/wire/handshake.cpp
   src/wire/messages.cpp
@@ -45,14 +55,16 @@ target_include_directories(datadist_core PUBLIC src)
 target_link_libraries(datadist_core PUBLIC Threads::Threads PRIVATE OpenSSL::Crypto)
 # Most of the compile time goes to the standard headers, which a unity build parses once per batch.
 set_target_properties(datadist_core PROPERTIES POSITION_INDEPENDENT_CODE ON
-                      CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+                      CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 datadist_warnings(datadist_core)
 
 if(DATADIST_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   # A domain of its own keeps our exception translator away from other nanobind modules.
-  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN datadist binding/module.cpp)
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN datadist NOMINSIZE
+                      binding/convert.cpp binding/module.cpp binding/shares.cpp binding/tiers.cpp)
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON)
   target_link_libraries(_core PRIVATE datadist_core)
   datadist_warnings(_core)
   install(TARGETS _core LIBRARY DESTINATION datadist)

@@ -1,37 +1,23 @@
 // datadist._core: the core in plain Python values. The package wraps it in the public types.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/optional.h>
 
+#include "convert.hpp"
 #include "core/node.hpp"
 #include "memory/host_memory.hpp"
-
-namespace nb = nanobind;
 
 namespace datadist {
 namespace {
 
-using Blocks = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using datadist::to_python;
+
 using LeaseTuple = std::tuple<std::string, uint64_t, uint64_t>;
 using LayoutTuple = std::tuple<uint64_t, uint64_t, uint64_t, std::vector<uint64_t>>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-std::span<const int64_t> to_span(const Blocks& blocks) { return {blocks.data(), blocks.size()}; }
 Lease to_lease(const LeaseTuple& lease) { return std::make_from_tuple<Lease>(lease); }
 Layout to_layout(const LayoutTuple& layout) { return std::make_from_tuple<Layout>(layout); }
 
 LeaseTuple to_python(const Lease& lease) { return {lease.owner, lease.incarnation, lease.id}; }
-uint32_t to_python(Status status) { return static_cast<uint32_t>(status); }
-
-// A message can quote a peer, whose bytes need not be UTF-8.
-nb::object to_text(std::string_view message) {
-  return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-}
 
 auto to_python(const LinkInfo& link) {
   return std::tuple(link.peer, link.incarnation, link.inbound, link.path);
@@ -66,6 +52,8 @@ std::unique_ptr<Memory> borrow_buffer(nb::handle object) {
 void translate_exception(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
+  } catch (nb::python_error& error) {
+    error.restore();
   } catch (const std::exception& exception) {
     const nb::object type = nb::module_::import_("datadist.status").attr("DataDistError");
     const nb::object error =
@@ -74,18 +62,37 @@ void translate_exception(const std::exception_ptr& thrown, void*) {
   }
 }
 
+std::shared_ptr<Region> register_disjoint(Endpoint& endpoint, std::unique_ptr<Memory> memory,
+                                          Layout layout) {
+  layout.check(memory->size());
+  layout.check_disjoint();
+  return endpoint.register_memory(std::move(memory), std::move(layout));
+}
+
 void bind_memory(nb::class_<Endpoint>& endpoint) {
   endpoint
       .def(
           "register_memfd",
           [](Endpoint& self, int fd, const LayoutTuple& layout) {
-            return self.register_memory(map_memfd(fd), to_layout(layout));
+            return register_disjoint(self, map_memfd(fd), to_layout(layout));
           },
           WithoutGil())
       .def("register_buffer",
            [](Endpoint& self, nb::handle buffer, const LayoutTuple& layout) {
-             return self.register_memory(borrow_buffer(buffer), to_layout(layout));
+             return register_disjoint(self, borrow_buffer(buffer), to_layout(layout));
            })
+      // Engines give layers that share their KV the same address, so these planes may overlap.
+      .def(
+          "register_addresses",
+          [](Endpoint& self, const LayoutTuple& layout) {
+            return self.register_memory(borrow_addresses(to_layout(layout)), to_layout(layout));
+          },
+          WithoutGil())
+      .def(
+          "remap",
+          [](Endpoint& self, const std::shared_ptr<Region>& region, uint64_t offset,
+             uint64_t bytes) { self.remap(region, {offset, bytes}); },
+          WithoutGil())
       .def("unregister", &Endpoint::unregister, WithoutGil());
 }
 
@@ -97,6 +104,7 @@ void bind_links(nb::class_<Endpoint>& endpoint) {
              double timeout) { return to_python(self.link(peer, Address(host, port), timeout)); },
           WithoutGil())
       .def("unlink", &Endpoint::unlink)
+      .def("leave", &Endpoint::leave, WithoutGil())
       .def("accept_links", &Endpoint::accept_links)
       .def("links", [](const Endpoint& self) {
         nb::list links;
@@ -105,24 +113,38 @@ void bind_links(nb::class_<Endpoint>& endpoint) {
       });
 }
 
+// A pull that fails ends its lease, also if it fails before the core sees it.
+Indices slots_or_release(Endpoint& endpoint, const Lease& lease, nb::handle blocks) {
+  try {
+    return to_indices(blocks, "block");
+  } catch (const std::exception&) {
+    try {
+      endpoint.release(lease);
+    } catch (const Error&) {
+      // With no link, the lease has ended anyway.
+    }
+    throw;
+  }
+}
+
 void bind_leases(nb::class_<Endpoint>& endpoint) {
   endpoint.def_prop_ro("lease_count", &Endpoint::lease_count)
       .def("publish",
-           [](Endpoint& self, const std::shared_ptr<Region>& region, const Blocks& blocks,
+           [](Endpoint& self, const std::shared_ptr<Region>& region, nb::handle blocks,
               const nb::bytes& tag, const std::string& reader, double seconds) {
-             return to_python(
-                 self.publish(region, to_span(blocks), to_string(tag), reader, seconds));
+             return to_python(self.publish(region, to_indices(blocks, "block"), to_string(tag),
+                                           reader, seconds));
            })
       .def("renew", [](Endpoint& self, const LeaseTuple& lease) { self.renew(to_lease(lease)); })
       .def("release",
            [](Endpoint& self, const LeaseTuple& lease) { self.release(to_lease(lease)); })
       .def("pull", [](Endpoint& self, const LeaseTuple& lease,
-                      const std::shared_ptr<Region>& region, const Blocks& blocks,
+                      const std::shared_ptr<Region>& region, nb::handle blocks,
                       const nb::bytes& tag, double timeout) {
+        Indices slots = slots_or_release(self, to_lease(lease), blocks);
         const std::string tag_bytes = to_string(tag);
         const nb::gil_scoped_release no_gil;
-        const auto result = self.pull(to_lease(lease), region, to_span(blocks), tag_bytes, timeout);
-        return std::tuple(result.bytes, result.path);
+        return to_python(self.pull(to_lease(lease), region, std::move(slots), tag_bytes, timeout));
       });
 }
 
@@ -137,15 +159,20 @@ void bind_endpoint(nb::module_& module) {
   bind_memory(endpoint);
   bind_links(endpoint);
   bind_leases(endpoint);
+  bind_shares(endpoint);
 }
 
 void bind_node(nb::module_& module) {
   nb::class_<Node>(module, "Node")
-      .def("__init__",
-           [](Node* self, const std::string& host, int64_t port, int64_t connections,
-              double heartbeat, double dead_after, bool events, bool local_copy) {
-             new (self) Node({host, port, connections, heartbeat, dead_after, events, local_copy});
-           })
+      .def(
+          "__init__",
+          [](Node* self, const std::optional<std::string>& host, int64_t port, int64_t connections,
+             double heartbeat, double dead_after, bool events, bool local_copy) {
+            new (self) Node({host, port, connections, heartbeat, dead_after, events, local_copy});
+          },
+          nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("listen", &Node::listen, WithoutGil())
+      .def("stop_listening", &Node::stop_listening, WithoutGil())
       .def_prop_ro("port", &Node::port)
       .def_prop_ro("event_fd", [](Node& self) { return self.events().fd(); })
       .def("take_events",
@@ -168,8 +195,9 @@ void bind_node(nb::module_& module) {
 }  // namespace datadist
 
 NB_MODULE(_core, module) {
-  nb::register_exception_translator(datadist::translate_exception);
+  nanobind::register_exception_translator(datadist::translate_exception);
   module.attr("PROTOCOL_VERSION") = datadist::wire::kVersion;
   datadist::bind_endpoint(module);
   datadist::bind_node(module);
+  datadist::bind_tiers(module);
 }

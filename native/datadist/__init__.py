@@ -11,8 +11,11 @@ from datadist.values import (
     LeaseEnded,
     LinkChanged,
     LinkInfo,
+    Place,
     PullResult,
     Role,
+    Selection,
+    Share,
 )
 
 __all__ = [
@@ -27,8 +30,11 @@ __all__ = [
     "LinkChanged",
     "LinkInfo",
     "Node",
+    "Place",
     "PullResult",
     "Region",
     "Role",
+    "Selection",
+    "Share",
     "Status",
 ]

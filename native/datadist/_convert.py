@@ -1,16 +1,12 @@
 """Turns arguments into what the native module takes, so that a bad value gets a status code."""
 
 import operator
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from datadist.status import DataDistError, Status
-from datadist.values import Layout, Lease, Role
-
-Blocks = Sequence[int] | NDArray[np.integer[Any]]
+from datadist.values import Blocks, Layout, Lease, Role
 
 
 def invalid(message: str) -> DataDistError:
@@ -52,8 +48,9 @@ def lease(value: Lease) -> tuple[str, int, int]:
     )
 
 
-def blocks(value: Blocks) -> NDArray[np.int64]:
-    rule = "blocks must be a flat list of 64-bit integers"
+def indices(value: Blocks, noun: str) -> NDArray[np.int64]:
+    """Called by the native module for anything but a list of ints or an int64 array."""
+    rule = f"{noun}s must be a flat list of 64-bit integers"
     try:
         array = np.asarray(value)
     except ValueError:

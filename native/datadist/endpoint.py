@@ -1,19 +1,28 @@
-"""An endpoint: its memory, its links and its leases."""
+"""An endpoint: its memory, its links, its leases and its shares."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from datadist import _convert, _core
-from datadist._convert import Blocks
-from datadist.status import DataDistError
-from datadist.values import Layout, Lease, LinkInfo, PullResult, Role
+from datadist.values import (
+    Blocks,
+    Layout,
+    Lease,
+    LinkInfo,
+    Place,
+    PullResult,
+    Role,
+    Selection,
+    Share,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 __all__ = ["Blocks", "Endpoint", "Region"]
+
+_READ, _TAKE, _WRITE = 2, 3, 4  # wire::Verb
 
 
 class Region:
@@ -32,8 +41,7 @@ class Region:
 class Endpoint:
     """One engine rank, made by `Node.create_endpoint`. Every method is thread-safe.
 
-    `register_memfd`, `unregister`, `link`, `pull` and `close` can wait, and release the GIL.
-    The others never wait for a peer or for a transfer.
+    Every method that can wait releases the GIL. Only those with a `timeout` wait for a peer.
     """
 
     def __init__(self, native: _core.Endpoint, node: object) -> None:
@@ -71,18 +79,38 @@ class Endpoint:
         fd = _convert.unsigned("fd", fd, bits=31)
         return Region(self._native.register_memfd(fd, _convert.layout(layout)), layout)
 
+    def register_addresses(self, layout: Layout) -> Region:
+        """Register this process's memory by the addresses in `layout.plane_offsets`.
+
+        It must be mapped and writable until it is unregistered.
+        """
+        return Region(self._native.register_addresses(_convert.layout(layout)), layout)
+
+    def remap(self, region: Region, offset: int, nbytes: int) -> None:
+        """Put pages behind a range of one plane again, after a memory fault took them away."""
+        offset, nbytes = _convert.unsigned("offset", offset), _convert.unsigned("nbytes", nbytes)
+        self._native.remap(region._native, offset, nbytes)
+
+    def copy(self, target: Region, into: Selection, source: Region, out_of: Selection) -> int:
+        """Copy within this endpoint, in no set order, and return the number of bytes."""
+        return self._native.copy(target._native, into, source._native, out_of)
+
     def unregister(self, region: Region) -> None:
-        """End the region's leases and pulls, and return when nothing touches its memory."""
+        """End its leases, shares and transfers, and return when nothing touches its memory."""
         self._native.unregister(region._native)
 
     def link(self, peer: str, host: str, port: int, timeout: float) -> LinkInfo:
-        """Link to the endpoint `peer` of the node at an IP address, to pull from it."""
+        """Link to the endpoint `peer` of the node at an IP address."""
         port = _convert.unsigned("port", port, bits=16)
         return LinkInfo(*self._native.link(peer, host, port, timeout))
 
     def unlink(self, peer: str) -> None:
         """End any link to or from `peer`, and the leases made out to it."""
         self._native.unlink(peer)
+
+    def leave(self, peer: str, timeout: float) -> None:
+        """Unlink, and fail with LLM_UNLINK_FAILED unless the peer confirms that it has too."""
+        self._native.leave(peer, timeout)
 
     def links(self) -> list[LinkInfo]:
         return [LinkInfo(*link) for link in self._native.links()]
@@ -95,8 +123,7 @@ class Endpoint:
         self, region: Region, blocks: Blocks, *, tag: bytes, reader: str, seconds: float
     ) -> Lease:
         """Offer `blocks` to the endpoint `reader`. Leave them unchanged until the lease ends."""
-        ids = _convert.blocks(blocks)
-        return Lease(*self._native.publish(region._native, ids, tag, reader, seconds))
+        return Lease(*self._native.publish(region._native, blocks, tag, reader, seconds))
 
     def renew(self, lease: Lease) -> None:
         """Start the lease's time anew. A reader sends the request and awaits no answer."""
@@ -113,14 +140,91 @@ class Endpoint:
 
         After a failure the blocks hold anything, but no further byte is written to them.
         """
-        try:
-            ids = _convert.blocks(blocks)
-        except DataDistError:
-            with suppress(DataDistError):
-                self.release(lease)
-            raise
-        pulled = self._native.pull(_convert.lease(lease), region._native, ids, tag, timeout)
+        pulled = self._native.pull(_convert.lease(lease), region._native, blocks, tag, timeout)
         return PullResult(*pulled)
+
+    def share(
+        self,
+        name: str,
+        region: Region,
+        *,
+        block: int | None = None,
+        writable: bool = False,
+        once: bool = False,
+        note: bytes = b"",
+    ) -> None:
+        """Offer the region, or one block, to every linked peer. Replaces a share of that name.
+
+        A share that is `once` ends when peers have taken every plane of its block.
+        """
+        index = -1 if block is None else _convert.unsigned("block", block, bits=32)
+        self._native.share(name, region._native, index, bool(writable), bool(once), note)
+
+    def unshare(self, name: str, *, when_alone: bool = False) -> None:
+        """End a share: now, or once its region has no other."""
+        self._native.unshare(name, bool(when_alone))
+
+    def is_shared(self, name: str) -> bool:
+        return self._native.is_shared(name)
+
+    def find(self, peer: str, name: str, *, timeout: float) -> Share:
+        """Look a share up, over a link in either direction. It is good until the share ends."""
+        share, blocks, size, planes, block, writable, note = self._native.find(peer, name, timeout)
+        return Share(
+            peer, share, blocks, size, planes, None if block < 0 else block, writable, note
+        )
+
+    def locate(self, peer: str, address: int, *, timeout: float) -> list[Place]:
+        """Which of the peer's writable shares hold an address of its process."""
+        places = self._native.locate(peer, _convert.unsigned("address", address), timeout)
+        return [Place(*place) for place in places]
+
+    def read(
+        self,
+        share: Share,
+        theirs: Selection,
+        region: Region,
+        ours: Selection,
+        *,
+        timeout: float,
+        take: bool = False,
+        block_for_block: bool = True,
+    ) -> PullResult:
+        """Fill `ours` from `theirs`. It succeeds only if the share held until the last byte.
+
+        With `take`, it uses up the `once` shares of the block. Without `block_for_block`, the two
+        sides' blocks may differ in size.
+        """
+        verb = _TAKE if take else _READ
+        return PullResult(
+            *self._native.transfer(
+                verb, share.owner, share.id, theirs, region._native, ours, block_for_block, timeout
+            )
+        )
+
+    def write(
+        self,
+        share: Share,
+        theirs: Selection,
+        region: Region,
+        ours: Selection,
+        *,
+        timeout: float,
+        block_for_block: bool = True,
+    ) -> PullResult:
+        """Fill `theirs` from `ours`, and return when the last byte is in place."""
+        return PullResult(
+            *self._native.transfer(
+                _WRITE,
+                share.owner,
+                share.id,
+                theirs,
+                region._native,
+                ours,
+                block_for_block,
+                timeout,
+            )
+        )
 
     def close(self) -> None:
         """Unlink, unregister and interrupt, and return when nothing touches the memory."""

@@ -12,7 +12,7 @@ from datadist.values import Event, Lease, LeaseEnded, LinkChanged, Role
 
 
 class Node:
-    """Listens on the IP address `host`. Port 0 takes a free port.
+    """Listens on the IP address `host`. Port 0 takes a free port. With no host, it only dials.
 
     A large pull is spread over `connections` connections, or as many threads within one node.
     A link whose peer is silent for `dead_after_seconds` goes down. With `events`, the node keeps
@@ -21,7 +21,7 @@ class Node:
 
     def __init__(
         self,
-        host: str,
+        host: str | None,
         port: int = 0,
         *,
         connections: int = 2,
@@ -44,6 +44,14 @@ class Node:
     @property
     def port(self) -> int:
         return self._native.port
+
+    def listen(self, host: str, port: int = 0) -> int:
+        """Listen on a further address, and return its port."""
+        return self._native.listen(host, _convert.unsigned("port", port, bits=16))
+
+    def stop_listening(self, host: str, port: int) -> None:
+        """Free the port. Links that came through it stay up, but can open no new connection."""
+        self._native.stop_listening(host, _convert.unsigned("port", port, bits=16))
 
     @property
     def event_fd(self) -> int:

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from datadist.status import Status
+
+Blocks = Sequence[int] | NDArray[np.integer[Any]]
 
 
 class Role(IntEnum):
@@ -31,6 +37,41 @@ class Layout:
         object.__setattr__(self, "plane_offsets", tuple(self.plane_offsets))
 
 
+class Selection(NamedTuple):
+    """In each of `planes`: `blocks` laid end to end, and of those, `plane_bytes` from `skip` on.
+
+    No `planes` means all, and `plane_bytes=0` all that follows.
+    """
+
+    blocks: Blocks
+    planes: Sequence[int] = ()
+    skip: int = 0
+    plane_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Share:
+    """Memory that `owner` offers to its peers. `block` is None if it offers all blocks."""
+
+    owner: str
+    id: int
+    num_blocks: int
+    block_bytes: int
+    planes: int
+    block: int | None
+    writable: bool
+    note: bytes
+
+
+@dataclass(frozen=True)
+class Place:
+    """An address of a peer is `offset` bytes into plane `plane` of its share `name`."""
+
+    name: str
+    plane: int
+    offset: int
+
+
 @dataclass(frozen=True, order=True)
 class Lease:
     """One reader's right to pull some blocks of `owner`, once."""
@@ -50,8 +91,7 @@ class LinkInfo:
     path: str
 
 
-@dataclass(frozen=True)
-class PullResult:
+class PullResult(NamedTuple):
     nbytes: int
     path: str
 

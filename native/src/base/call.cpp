@@ -1,6 +1,7 @@
 #include "base/call.hpp"
 
 #include <poll.h>
+#include <sched.h>
 
 namespace datadist {
 
@@ -8,11 +9,11 @@ Call::Call(std::string subject, Duration timeout)
     : subject_(std::move(subject)), timeout_(timeout), deadline_(Clock::now() + timeout) {}
 
 void Call::cancel(const Error& reason) {
-  std::call_once(first_cancel_, [&] {
-    reason_ = reason;
-    stop_.request_stop();
-    cancelled_.raise();
-  });
+  std::lock_guard lock(mutex_);
+  if (reason_) return;
+  reason_ = reason;
+  stop_.request_stop();
+  if (cancelled_) cancelled_->raise();
 }
 
 void Call::check() const {
@@ -23,13 +24,28 @@ void Call::check() const {
 }
 
 void Call::await(int fd, short events) const {
-  pollfd watched[] = {{fd, events, 0}, {cancelled_.fd(), POLLIN, 0}};
+  pollfd watched[] = {{fd, events, 0}, {cancelled_fd(), POLLIN, 0}};
   do {
     check();
     if (::poll(watched, 2, milliseconds_until(deadline_)) < 0 && errno != EINTR) {
       throw Error(Status::kFailed, "poll failed: ", os_message(errno));
     }
   } while (watched[0].revents == 0);
+}
+
+void Call::await_soon(int fd, short events) const {
+  pollfd watched{fd, events, 0};
+  for (const Time until = Clock::now() + kPollBeforeSleep; Clock::now() < until;) {
+    if (::poll(&watched, 1, 0) > 0) return;
+    ::sched_yield();  // The thread that is to answer may be waiting for this very core.
+  }
+  await(fd, events);
+}
+
+int Call::cancelled_fd() const {
+  std::lock_guard lock(mutex_);
+  if (!cancelled_) cancelled_.emplace();
+  return cancelled_->fd();
 }
 
 }  // namespace datadist

@@ -26,6 +26,8 @@ class Call {
 
   // Waits until poll() reports `events`, an error or a hang-up on `fd`.
   void await(int fd, short events) const;
+  // The same for an answer that is due within microseconds: it polls briefly before it sleeps.
+  void await_soon(int fd, short events) const;
 
   template <class Predicate>
   void await(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
@@ -34,12 +36,15 @@ class Call {
   }
 
  private:
+  int cancelled_fd() const;
+
   const std::string subject_;
   const Duration timeout_;
   const Time deadline_;
-  Signal cancelled_;
   std::stop_source stop_;
-  std::once_flag first_cancel_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Signal>
+      cancelled_;                // Made when first needed: most small pulls never sleep.
   std::optional<Error> reason_;  // Written once, before the stop is requested.
 };
 

@@ -11,6 +11,8 @@ using Time = Clock::time_point;
 using Duration = Clock::duration;
 
 inline constexpr int kMaxSeconds = 1'000'000;
+// Waking a thread costs several round trips on a fast network, so a waiter polls this long first.
+inline constexpr Duration kPollBeforeSleep = std::chrono::microseconds(200);
 
 inline Duration checked_duration(double seconds, const char* name) {
   if (!(seconds > 0 && seconds <= kMaxSeconds)) {  // Written so that NaN fails too.

@@ -60,6 +60,17 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
+template <class... Parts>
+Error invalid(const Parts&... message) {
+  return Error(Status::kParamInvalid, message...);
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... message) {
+  if (!condition) [[unlikely]]
+    throw invalid(message...);
+}
+
 // A stream of bytes stopped early. That is often a symptom, and the peer may know the cause.
 class Broken : public Error {
  public:

@@ -1,5 +1,6 @@
 #include "base/event_loop.hpp"
 
+#include <sched.h>
 #include <sys/epoll.h>
 
 #include <array>
@@ -81,7 +82,10 @@ void EventLoop::stop() {
 void EventLoop::run() {
   std::array<epoll_event, 64> events;
   for (;;) {
-    const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), next_timeout());
+    const bool polls = Clock::now() < polls_until_;
+    const int timeout = polls ? 0 : next_timeout();
+    const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+    if (polls && ready == 0) ::sched_yield();
     for (int i = 0; i < ready; ++i) dispatch(events[i].data.fd);
     while (fire_one_timer()) {
     }

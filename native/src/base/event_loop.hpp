@@ -39,6 +39,9 @@ class EventLoop {
   Timer at(Time time, std::function<void()> callback);
   void cancel(Timer timer);
 
+  // From a callback only: more work is likely, so do not sleep for kPollBeforeSleep.
+  void poll_for_a_moment() { polls_until_ = Clock::now() + kPollBeforeSleep; }
+
   // Joins the thread and drops every watcher and timer.
   void stop();
 
@@ -50,6 +53,7 @@ class EventLoop {
 
   Fd epoll_;
   Signal wake_;
+  Time polls_until_;
   std::mutex mutex_;
   std::unordered_map<int, std::shared_ptr<Watcher>> watchers_;
   std::map<Timer, std::function<void()>> timers_;

@@ -29,4 +29,11 @@ std::vector<std::shared_ptr<Endpoint>> Directory::close() {
   return open;
 }
 
+Transport& Context::transport_named(std::string_view name) const {
+  for (const auto& transport : transports) {
+    if (transport->name() == name) return *transport;
+  }
+  throw Error(Status::kLinkFailed, "one side does not have the transport that the other asked for");
+}
+
 }  // namespace datadist

@@ -9,6 +9,7 @@
 
 #include "base/event_loop.hpp"
 #include "base/helper_pool.hpp"
+#include "base/worker.hpp"
 #include "core/events.hpp"
 #include "core/link.hpp"
 #include "transport/transport.hpp"
@@ -33,15 +34,24 @@ class Directory {
 };
 
 struct Context {
-  Context(Pulse link_pulse, bool with_events, size_t max_helpers)
-      : pulse(link_pulse), events(with_events), helpers(max_helpers) {}
+  static constexpr size_t kHelpersPerConnection = 4;
+
+  Context(Pulse link_pulse, bool with_events, size_t connections)
+      : pulse(link_pulse),
+        threads_per_job(connections),
+        events(with_events),
+        helpers(kHelpersPerConnection * connections) {}
+
+  Transport& transport_named(std::string_view name) const;
 
   const Pulse pulse;
+  const size_t threads_per_job;
   EventQueue events;
   Directory directory;
   HelperPool helpers;
   // Best first. A link takes the first that reaches its peer.
   std::vector<std::unique_ptr<Transport>> transports;
+  Worker dialler{"dd-dialler"};  // Makes the lanes that peers ask to be called back on.
   EventLoop control{"dd-control"};
 };
 

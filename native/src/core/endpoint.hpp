@@ -1,18 +1,18 @@
-// One engine rank as its peers see it: a name, registered memory, links and leases. Every method
-// is thread-safe. The definitions are in endpoint.cpp, endpoint_links.cpp and endpoint_leases.cpp.
+// One engine rank as its peers see it: a name, registered memory, links, leases and shares. Every
+// method is thread-safe. The definitions are in the endpoint*.cpp files.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "core/context.hpp"
 #include "core/lease_table.hpp"
 #include "core/link.hpp"
+#include "core/share_table.hpp"
 
 namespace datadist {
 
@@ -30,6 +30,14 @@ struct PullResult {
   std::string path;
 };
 
+// The peer's side of a transfer from or to a share.
+struct Far {
+  std::string peer;
+  uint64_t share;
+  Selection selection;
+  bool block_for_block;  // If so, the two sides' blocks must be of one size.
+};
+
 class Endpoint final : public LinkHost, public std::enable_shared_from_this<Endpoint> {
  public:
   Endpoint(std::shared_ptr<Context> context, std::string name, std::string key,
@@ -44,30 +52,45 @@ class Endpoint final : public LinkHost, public std::enable_shared_from_this<Endp
 
   std::shared_ptr<Region> register_memory(std::unique_ptr<Memory> memory, Layout layout);
   void unregister(const std::shared_ptr<Region>& region);
+  void remap(const std::shared_ptr<Region>& region, Run range);
+  uint64_t copy(const std::shared_ptr<Region>& to, Selection to_selection,
+                const std::shared_ptr<Region>& from, Selection from_selection);
 
   LinkInfo link(const std::string& peer, const Address& address, double timeout_seconds);
   void unlink(const std::string& peer);
+  // Like unlink(), but throws unless the peer confirms.
+  void leave(const std::string& peer, double timeout_seconds);
   std::vector<LinkInfo> links() const;
   void accept_links(bool accept);
 
-  Lease publish(const std::shared_ptr<Region>& region, std::span<const int64_t> blocks,
-                std::string tag, std::string reader, double seconds);
+  Lease publish(const std::shared_ptr<Region>& region, Indices blocks, std::string tag,
+                std::string reader, double seconds);
   void renew(const Lease& lease);
   void release(const Lease& lease);
-  PullResult pull(const Lease& lease, const std::shared_ptr<Region>& region,
-                  std::span<const int64_t> blocks, const std::string& tag, double timeout_seconds);
+  PullResult pull(const Lease& lease, const std::shared_ptr<Region>& region, Indices blocks,
+                  const std::string& tag, double timeout_seconds);
   size_t lease_count() const;
 
-  // For the node's listener.
+  void share(const std::string& name, ShareTerms terms);
+  // With `when_alone`, the share stays until its region has no other.
+  void unshare(const std::string& name, bool when_alone);
+  bool is_shared(const std::string& name) const;
+  wire::Share find(const std::string& peer, const std::string& name, double timeout_seconds);
+  std::vector<wire::Place> locate(const std::string& peer, uint64_t address,
+                                  double timeout_seconds);
+  PullResult transfer(wire::Verb verb, Far far, const std::shared_ptr<Region>& region,
+                      Selection selection, double timeout_seconds);
+
+  // For the node.
   const std::string& key() const { return key_; }
-  std::shared_ptr<Link> admit(Socket socket, Session session, Pulse pulse);
-  std::shared_ptr<Link> find_admitted(uint64_t session) const;
+  std::shared_ptr<Link> start_link(Socket socket, Session session, Pulse pulse);
+  std::shared_ptr<Link> find_end(uint64_t session, bool inbound) const;
 
  private:
   struct UpLink {
     std::shared_ptr<Link> link;
     std::string path;
-    std::shared_ptr<Channel> channel;  // Outbound links only.
+    std::shared_ptr<Channel> channel;  // Of an inbound link, made when first needed.
   };
   using UpLinks = std::map<std::string, UpLink>;
   class Dialling;
@@ -77,14 +100,21 @@ class Endpoint final : public LinkHost, public std::enable_shared_from_this<Endp
   void on_renew(const Link& link, const wire::Renew& request) override;
   void on_release(const Link& link, const wire::Release& request) override;
   void on_finish(const Link& link, const wire::Finish& request) override;
-  Grant on_read(const Link& link, const wire::Read& request,
-                Lifetime::Interrupt interrupt) override;
-  void on_lost(Link& link, const LinkEnd& end) override;
+  Grant on_transfer(const Link& link, const wire::Transfer& request,
+                    Lifetime::Interrupt interrupt) override;
+  wire::Share on_find(const Link& link, const wire::Find& request) override;
+  std::vector<wire::Place> on_locate(const Link& link, const wire::Locate& request) override;
+  void on_call_back(const std::shared_ptr<Link>& link, const wire::CallBack& request) override;
+  void on_lost(Link& link, const Ending& end) override;
 
   std::shared_ptr<Link> dial(const std::string& peer, const Address& address, const Call& call);
   LinkInfo bring_up(const std::shared_ptr<Link>& link, Call& call);
-  uint64_t read_blocks(Channel& channel, uint64_t lease, const std::shared_ptr<Region>& region,
-                       std::span<const int64_t> blocks, const std::string& tag, Call& call);
+  UpLink either_link(const std::string& peer) const;
+  std::shared_ptr<Channel> open_inbound_channel(const UpLink& over, const Call& call);
+  template <class Result, class Request>
+  Result ask(const std::string& peer, Request request, double timeout_seconds);
+  Lifetime::Use use_region(const std::shared_ptr<Region>& region, Call& call) const;
+  Grant grant_share(const Link& link, const wire::Transfer& request, Lifetime::Interrupt interrupt);
   std::function<void()> lease_alarm(uint64_t id);
 
   // Locks, and throws if the endpoint is closed.
@@ -94,8 +124,10 @@ class Endpoint final : public LinkHost, public std::enable_shared_from_this<Endp
   void check_registered(const std::shared_ptr<Region>& region) const;
   const UpLink& link_to(const std::string& owner) const;
   const std::string& reader_behind(const Link& link) const;
+  void check_serves(const Link& link) const;
+  Error no_link(const std::string& peer) const;
   void add_link(UpLinks& links, UpLink link);
-  void drop_link(UpLinks& links, std::string peer, const LinkEnd& end);
+  void drop_link(UpLinks& links, std::string peer, const Ending& end);
   void end_leases_of(const std::string& reader);
 
   const std::shared_ptr<Context> context_;
@@ -112,10 +144,13 @@ class Endpoint final : public LinkHost, public std::enable_shared_from_this<Endp
   std::set<std::shared_ptr<Region>> regions_;
   UpLinks outbound_;
   UpLinks inbound_;
-  std::map<uint64_t, std::shared_ptr<Link>> admitted_;  // Authenticated callers, up or not yet.
+  // Every authenticated link, up or not yet, by its session and whether it is inbound.
+  std::map<std::pair<uint64_t, bool>, std::shared_ptr<Link>> ends_;
+  std::map<std::string, std::string> lost_;  // Why the last link with a peer broke.
   std::map<std::string, Call*> dialling_;
   std::set<std::pair<std::string, uint64_t>> pulling_;
   LeaseTable leases_;
+  ShareTable shares_;
 };
 
 }  // namespace datadist

@@ -13,7 +13,7 @@ void check_incarnation(const Lease& lease, uint64_t present) {
 // Ends the lease of a failed pull. Unless the stream broke, the reader already knows the cause.
 void report_failure(Link& link, uint64_t lease, const std::exception& failure, const Call& call) {
   try {
-    link.ask(wire::Finish{.lease = lease, .outcome = as_error(failure).status()}, call);
+    link.ask(wire::Finish{.offer = lease, .outcome = as_error(failure).status()}, call);
   } catch (const Error&) {
     if (dynamic_cast<const Broken*>(&failure)) throw;
   }
@@ -46,16 +46,18 @@ class Endpoint::Pulling {
   const std::pair<std::string, uint64_t> key_;
 };
 
-Lease Endpoint::publish(const std::shared_ptr<Region>& region, std::span<const int64_t> blocks,
-                        std::string tag, std::string reader, double seconds) {
+Lease Endpoint::publish(const std::shared_ptr<Region>& region, Indices blocks, std::string tag,
+                        std::string reader, double seconds) {
   wire::check_tag(tag);
   wire::check_name(reader, "the reader's name");
   const Duration duration = checked_duration(seconds, "seconds");
-  auto offer = std::make_shared<Offer>(region, region->layout().checked_blocks(blocks));
+  auto selection = std::make_shared<const Selection>(
+      region->layout().checked({std::move(blocks)}, Repeats::kAllowed));
   const auto lock = lock_open();
   check_registered(region);
   region->lifetime().check();
-  return leases_.add({std::move(offer), std::move(tag), std::move(reader), duration});
+  return leases_.add({std::make_shared<Offer>(region), std::move(selection), std::move(tag),
+                      std::move(reader), duration});
 }
 
 void Endpoint::renew(const Lease& lease) {
@@ -80,46 +82,30 @@ void Endpoint::release(const Lease& lease) {
   if (lease.incarnation == link.session().peer_incarnation) link.tell(wire::Release{lease.id});
 }
 
-PullResult Endpoint::pull(const Lease& lease, const std::shared_ptr<Region>& region,
-                          std::span<const int64_t> blocks, const std::string& tag,
-                          double timeout_seconds) {
+PullResult Endpoint::pull(const Lease& lease, const std::shared_ptr<Region>& region, Indices blocks,
+                          const std::string& tag, double timeout_seconds) {
   Call call("the pull from '" + lease.owner + "'", checked_duration(timeout_seconds, "timeout"));
   const auto endpoint_use = lifetime_.enter(call);
   const Pulling pulling(*this, lease);
   Link& link = *pulling.over.link;
   const auto link_use = link.lifetime().enter(call);
-  uint64_t bytes = 0;
+  wire::Transfer request{.offer = lease.id, .tag = tag};
+  Finished finished = Finished::kNo;
   try {
-    bytes = read_blocks(*pulling.over.channel, lease.id, region, blocks, tag, call);
+    wire::check_tag(tag);
+    const auto region_use = use_region(region, call);
+    const Layout& layout = region->layout();
+    const Selection slots = layout.checked({std::move(blocks)}, Repeats::kRefused);
+    request.shape = {layout.block_bytes, layout.planes_in(slots), slots.plane_bytes};
+    request.end = layout.bytes_in(slots);
+    finished = pulling.over.channel->transfer(request, {*region, slots}, call);
   } catch (const std::exception& failure) {
     report_failure(link, lease.id, failure, call);
     throw;
   }
   // Every byte is here, but it is the right one only if the lease has held until now.
-  link.ask(wire::Finish{.lease = lease.id}, call);
-  return {bytes, pulling.over.path};
-}
-
-uint64_t Endpoint::read_blocks(Channel& channel, uint64_t lease,
-                               const std::shared_ptr<Region>& region,
-                               std::span<const int64_t> blocks, const std::string& tag,
-                               Call& call) {
-  wire::check_tag(tag);
-  {
-    const auto lock = lock_open();
-    check_registered(region);
-  }
-  const auto region_use = region->lifetime().enter(call);
-  const Layout& layout = region->layout();
-  const BlockList slots = layout.checked_blocks(blocks);
-  const wire::Read request{.lease = lease,
-                           .tag = tag,
-                           .blocks = slots.size(),
-                           .block_bytes = layout.block_bytes,
-                           .planes = layout.plane_offsets.size(),
-                           .end = layout.bytes_in(slots.size())};
-  channel.read(request, {*region, slots}, call);
-  return request.end;
+  if (finished == Finished::kNo) link.ask(request.finish(), call);
+  return {request.end, pulling.over.path};
 }
 
 size_t Endpoint::lease_count() const {
@@ -127,8 +113,9 @@ size_t Endpoint::lease_count() const {
   return leases_.size();
 }
 
-Grant Endpoint::on_read(const Link& link, const wire::Read& request,
-                        Lifetime::Interrupt interrupt) {
+Grant Endpoint::on_transfer(const Link& link, const wire::Transfer& request,
+                            Lifetime::Interrupt interrupt) {
+  if (request.verb != wire::Verb::kPull) return grant_share(link, request, std::move(interrupt));
   std::lock_guard lock(mutex_);
   return leases_.grant(request, reader_behind(link), std::move(interrupt));
 }
@@ -147,9 +134,13 @@ void Endpoint::on_release(const Link& link, const wire::Release& request) {
 
 void Endpoint::on_finish(const Link& link, const wire::Finish& request) {
   std::lock_guard lock(mutex_);
-  leases_.check_reader(request.lease, reader_behind(link));
+  if (request.verb != wire::Verb::kPull) {
+    check_serves(link);
+    return shares_.finish(request);
+  }
+  leases_.check_reader(request.offer, reader_behind(link));
   const bool pulled = request.outcome == Status::kSuccess;
-  leases_.end(request.lease, pulled ? kPulled : pull_failed(request.outcome));
+  leases_.end(request.offer, pulled ? kPulled : pull_failed(request.outcome));
 }
 
 void Endpoint::end_leases_of(const std::string& reader) {

@@ -5,6 +5,8 @@
 namespace datadist {
 namespace {
 
+constexpr size_t kRememberedLosses = 1024;
+
 std::string describe_field(const Fingerprint& fingerprint, const std::string& field) {
   const auto entry = fingerprint.find(field);
   return entry == fingerprint.end() ? "absent" : concat("'", entry->second, "'");
@@ -83,12 +85,9 @@ std::shared_ptr<Link> Endpoint::dial(const std::string& peer, const Address& add
                           .incarnation = incarnation_,
                           .patience_ms = context_->pulse.patience_ms()};
   auto [socket, challenge, key] = wire::dial_and_authenticate(address, key_, hello, call);
-  auto link = std::make_shared<Link>(
-      context_->control, weak_from_this(), std::move(socket),
-      Session{challenge.session, key, name_, peer, challenge.incarnation, address},
-      context_->pulse.suited_to(challenge.patience_ms));
-  link->start();
-  return link;
+  return start_link(std::move(socket),
+                    {challenge.session, key, name_, peer, challenge.incarnation, false, address},
+                    context_->pulse.suited_to(challenge.patience_ms));
 }
 
 LinkInfo Endpoint::bring_up(const std::shared_ptr<Link>& link, Call& call) {
@@ -97,7 +96,7 @@ LinkInfo Endpoint::bring_up(const std::shared_ptr<Link>& link, Call& call) {
   Transport& transport = choose_transport(*context_, session);
   const std::string path(transport.name());
   link->ask(wire::Open{.fingerprint = fingerprint_, .path = path}, call);
-  auto channel = transport.open(session, call);
+  auto channel = transport.open(link, call);
 
   const auto lock = lock_open();
   call.check();  // unlink() and on_lost() cancel under this lock, so neither can be missed.
@@ -107,13 +106,40 @@ LinkInfo Endpoint::bring_up(const std::shared_ptr<Link>& link, Call& call) {
 
 void Endpoint::unlink(const std::string& peer) {
   const auto lock = lock_open();
-  const LinkEnd end{Status::kSuccess, concat("'", name_, "' unlinked")};
+  const Ending end{Status::kSuccess, concat("'", name_, "' unlinked")};
   if (const auto entry = dialling_.find(peer); entry != dialling_.end()) {
     entry->second->cancel(Error(Status::kNotYetLink, end.message));
   }
   drop_link(outbound_, peer, end);
   drop_link(inbound_, peer, end);
   end_leases_of(peer);  // Also those that were waiting for a link.
+  lost_.erase(peer);
+}
+
+void Endpoint::leave(const std::string& peer, double timeout_seconds) {
+  const Duration timeout = checked_duration(timeout_seconds, "timeout");
+  std::optional<std::string> failure;
+  std::vector<std::shared_ptr<Link>> leaving;
+  {
+    const auto lock = lock_open();
+    for (const UpLinks* links : {&outbound_, &inbound_}) {
+      if (links->contains(peer)) leaving.push_back(links->at(peer).link);
+    }
+    if (leaving.empty() && lost_.contains(peer)) failure = lost_.at(peer);
+  }
+  for (const auto& link : leaving) {
+    try {
+      Call call("the farewell", timeout);
+      const auto link_use = link->lifetime().enter(call);
+      link->ask(wire::Leave{}, call);
+    } catch (const Error& end) {
+      if (end.status() != Status::kNotYetLink) failure = end.what();
+    }
+  }
+  unlink(peer);
+  if (failure) {
+    throw Error(Status::kUnlinkFailed, "'", peer, "' did not confirm the unlink: ", *failure);
+  }
 }
 
 std::vector<LinkInfo> Endpoint::links() const {
@@ -132,19 +158,52 @@ void Endpoint::accept_links(bool accept) {
   accepts_links_ = accept;
 }
 
-std::shared_ptr<Link> Endpoint::admit(Socket socket, Session session, Pulse pulse) {
+std::shared_ptr<Link> Endpoint::start_link(Socket socket, Session session, Pulse pulse) {
   const auto link = std::make_shared<Link>(context_->control, weak_from_this(), std::move(socket),
                                            std::move(session), pulse);
   const auto lock = lock_open();
   link->start();
-  admitted_.emplace(link->session().id, link);
+  ends_.emplace(std::pair(link->session().id, link->session().inbound), link);
   return link;
 }
 
-std::shared_ptr<Link> Endpoint::find_admitted(uint64_t session) const {
+std::shared_ptr<Link> Endpoint::find_end(uint64_t session, bool inbound) const {
   std::lock_guard lock(mutex_);
-  const auto entry = admitted_.find(session);
-  return entry == admitted_.end() ? nullptr : entry->second;
+  const auto entry = ends_.find({session, inbound});
+  return entry == ends_.end() ? nullptr : entry->second;
+}
+
+Endpoint::UpLink Endpoint::either_link(const std::string& peer) const {
+  const auto lock = lock_open();
+  for (const UpLinks* links : {&outbound_, &inbound_}) {
+    if (const auto entry = links->find(peer); entry != links->end()) return entry->second;
+  }
+  throw no_link(peer);
+}
+
+std::shared_ptr<Channel> Endpoint::open_inbound_channel(const UpLink& over, const Call& call) {
+  auto channel = context_->transport_named(over.path).open(over.link, call);
+  std::lock_guard lock(mutex_);
+  const auto entry = inbound_.find(over.link->session().peer);
+  if (entry != inbound_.end() && entry->second.link == over.link && !entry->second.channel) {
+    entry->second.channel = channel;
+  }
+  return channel;
+}
+
+void Endpoint::on_call_back(const std::shared_ptr<Link>& link, const wire::CallBack& request) {
+  if (link->session().inbound) throw wire::protocol_error("only the caller can call back");
+  Transport& transport = context_->transport_named(request.transport);
+  const Duration limit = context_->pulse.handshake_limit();
+  // A failure is left to the peer's deadline: it asks again with its next transfer.
+  std::ignore = context_->dialler.post([link, &transport, lane = request.lane, limit] {
+    try {
+      Call call("the call back", limit);
+      const auto link_use = link->lifetime().enter(call);
+      transport.serve(link->dial_lane(transport.name(), lane, true, call), lane, link);
+    } catch (const std::exception&) {
+    }
+  });
 }
 
 void Endpoint::on_open(const std::shared_ptr<Link>& link, const wire::Open& request) {
@@ -153,10 +212,7 @@ void Endpoint::on_open(const std::shared_ptr<Link>& link, const wire::Open& requ
   check_fingerprints(session, fingerprint_, request.fingerprint);
   const auto lock = lock_open();
   link->lifetime().check();
-  const auto admitted = admitted_.find(session.id);
-  if (admitted == admitted_.end() || admitted->second != link) {
-    throw wire::protocol_error("only the caller may open a link");
-  }
+  if (!session.inbound) throw wire::protocol_error("only the caller may open a link");
   if (!accepts_links_) throw Error(Status::kLinkFailed, "'", name_, "' is not accepting links");
   // The caller has restarted, or has seen the old link die before this side did.
   drop_link(inbound_, session.peer,
@@ -164,7 +220,7 @@ void Endpoint::on_open(const std::shared_ptr<Link>& link, const wire::Open& requ
   add_link(inbound_, {link, request.path, nullptr});
 }
 
-void Endpoint::on_lost(Link& link, const LinkEnd& end) {
+void Endpoint::on_lost(Link& link, const Ending& end) {
   std::lock_guard lock(mutex_);
   for (UpLinks* links : {&outbound_, &inbound_}) {
     const auto entry = links->find(link.session().peer);
@@ -172,8 +228,8 @@ void Endpoint::on_lost(Link& link, const LinkEnd& end) {
       drop_link(*links, entry->first, end);
     }
   }
-  const auto admitted = admitted_.find(link.session().id);
-  if (admitted != admitted_.end() && admitted->second.get() == &link) admitted_.erase(admitted);
+  const auto known = ends_.find({link.session().id, link.session().inbound});
+  if (known != ends_.end() && known->second.get() == &link) ends_.erase(known);
   link.close(end);
 }
 
@@ -181,26 +237,40 @@ void Endpoint::add_link(UpLinks& links, UpLink link) {
   const std::string peer = link.link->session().peer;
   const std::string message = concat("linked over ", link.path);
   links.emplace(peer, std::move(link));
+  lost_.erase(peer);
   context_->events.push(
       LinkChanged{name_, incarnation_, peer, true, &links == &inbound_, Status::kSuccess, message});
 }
 
-void Endpoint::drop_link(UpLinks& links, std::string peer, const LinkEnd& end) {
+void Endpoint::drop_link(UpLinks& links, std::string peer, const Ending& end) {
   const auto dropped = links.extract(peer);
   if (!dropped) return;
   const bool inbound = &links == &inbound_;
   dropped.mapped().link->close(end);
   if (inbound) end_leases_of(peer);
+  if (end.status != Status::kSuccess) {
+    if (lost_.size() == kRememberedLosses) lost_.erase(lost_.begin());
+    lost_[peer] = end.message;
+  }
   context_->events.push(
       LinkChanged{name_, incarnation_, std::move(peer), false, inbound, end.status, end.message});
 }
 
 const Endpoint::UpLink& Endpoint::link_to(const std::string& owner) const {
   const auto entry = outbound_.find(owner);
-  if (entry == outbound_.end()) {
-    throw Error(Status::kNotYetLink, "'", name_, "' has no link to '", owner, "'");
-  }
+  if (entry == outbound_.end()) throw no_link(owner);
   return entry->second;
+}
+
+Error Endpoint::no_link(const std::string& peer) const {
+  const auto loss = lost_.find(peer);
+  return Error(Status::kNotYetLink, "'", name_, "' has no link to '", peer, "'",
+               loss == lost_.end() ? "" : "; the last one broke: " + loss->second);
+}
+
+// The peer that was called asks for nothing until it has checked the fingerprints.
+void Endpoint::check_serves(const Link& link) const {
+  if (link.session().inbound) reader_behind(link);
 }
 
 // Only a link that is up has passed the fingerprint check.

@@ -7,26 +7,6 @@ namespace {
 
 constexpr size_t kRememberedEnds = 1024;
 
-void check_request(const wire::Read& request, const LeaseTerms& terms) {
-  if (request.tag != terms.tag) {
-    throw Error(Status::kParamInvalid, "the tag differs from the one the lease was published with");
-  }
-  const Layout& layout = terms.offer->region->layout();
-  const size_t blocks = terms.offer->blocks.size();
-  const auto compare = [](const char* what, uint64_t owners, uint64_t readers) {
-    if (owners == readers) return;
-    throw Error(Status::kParamInvalid, what, " is ", owners, " in the lease but ", readers,
-                " in the pull");
-  };
-  compare("the number of blocks", blocks, request.blocks);
-  compare("block_bytes", layout.block_bytes, request.block_bytes);
-  compare("the number of planes", layout.plane_offsets.size(), request.planes);
-  if (request.begin >= request.end || request.end > layout.bytes_in(blocks)) {
-    throw Error(Status::kParamInvalid, "bytes ", request.begin, " to ", request.end,
-                " are no range within the lease's ", layout.bytes_in(blocks));
-  }
-}
-
 }  // namespace
 
 LeaseTable::LeaseTable(std::string owner, uint64_t incarnation, EventLoop& loop, EventQueue& events,
@@ -52,15 +32,12 @@ void LeaseTable::check_reader(uint64_t id, const std::string& reader) {
   }
 }
 
-Grant LeaseTable::grant(const wire::Read& request, const std::string& reader,
+Grant LeaseTable::grant(const wire::Transfer& request, const std::string& reader,
                         Lifetime::Interrupt interrupt) {
-  check_reader(request.lease, reader);
-  const LeaseTerms& terms = leases_.at(request.lease).terms;
-  check_request(request, terms);
-  Region& region = *terms.offer->region;
-  auto use = region.lifetime().enter(std::move(interrupt));
-  const Selection selection{region.layout(), terms.offer->blocks, request.begin, request.end};
-  return {terms.offer, std::move(use), region.memory().read(selection)};
+  check_reader(request.offer, reader);
+  const LeaseTerms& terms = leases_.at(request.offer).terms;
+  require(request.tag == terms.tag, "the tag differs from the one the lease was published with");
+  return Grant::checked(terms.offer, terms.blocks, request, "lease", std::move(interrupt));
 }
 
 void LeaseTable::renew(uint64_t id) {

@@ -15,6 +15,7 @@ namespace datadist {
 
 struct LeaseTerms {
   std::shared_ptr<Offer> offer;
+  std::shared_ptr<const Selection> blocks;
   std::string tag;
   std::string reader;
   Duration duration;
@@ -46,7 +47,8 @@ class LeaseTable {
 
   // These throw, with the cause, unless the lease holds now and is made out to `reader`.
   void check_reader(uint64_t id, const std::string& reader);
-  Grant grant(const wire::Read& request, const std::string& reader, Lifetime::Interrupt interrupt);
+  Grant grant(const wire::Transfer& request, const std::string& reader,
+              Lifetime::Interrupt interrupt);
 
   void renew(uint64_t id);
   void end(uint64_t id, LeaseEnd how);

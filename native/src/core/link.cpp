@@ -1,5 +1,7 @@
 #include "core/link.hpp"
 
+#include "wire/handshake.hpp"
+
 namespace datadist {
 namespace {
 
@@ -8,12 +10,15 @@ using std::chrono::milliseconds;
 constexpr size_t kMaxOutboxBytes = 4 << 20;
 constexpr int kFramesPerTurn = 64;
 constexpr int kBeatsPerPatience = 3;
+constexpr std::chrono::seconds kLongestHandshake(10);
 
 }  // namespace
 
 uint32_t Pulse::patience_ms() const {
   return static_cast<uint32_t>(std::chrono::ceil<milliseconds>(patience).count());
 }
+
+Duration Pulse::handshake_limit() const { return std::min<Duration>(patience, kLongestHandshake); }
 
 Pulse Pulse::suited_to(uint32_t peer_patience_ms) const {
   const Duration peer_needs = milliseconds(peer_patience_ms) / kBeatsPerPatience;
@@ -35,7 +40,7 @@ void Link::start() {
   loop_.at(Clock::now(), [self = shared_from_this()] { self->keep_time(); });
 }
 
-void Link::close(const LinkEnd& end) {
+void Link::close(const Ending& end) {
   if (lifetime_.ended()) return;
   const bool asked_for = end.status == Status::kSuccess;
   lifetime_.end(Error(asked_for ? Status::kNotYetLink : end.status, "the link with '",
@@ -44,9 +49,59 @@ void Link::close(const LinkEnd& end) {
   socket_.shut_down();  // Wakes the loop, which then lets go of the link.
 }
 
-Grant Link::grant(const wire::Read& request, Lifetime::Interrupt interrupt) {
-  return host()->on_read(*this, request, std::move(interrupt));
+Socket Link::connect(std::string_view transport, uint32_t lane, const Call& call) {
+  if (!session_.inbound) return dial_lane(transport, lane, false, call);
+  Socket socket;
+  const std::pair<std::string, uint32_t> name(transport, lane);
+  std::unique_lock lock(mutex_);
+  // Two threads may open a channel at once, and then want the same lane.
+  call.await(answered_, lock, [&] { return awaited_lanes_.emplace(name, &socket).second; });
+  const auto stop_waiting = [&] {
+    awaited_lanes_.erase(name);
+    answered_.notify_all();
+  };
+  try {
+    outbox_ += wire::encode(wire::CallBack{name.first, lane});
+    flush();
+    call.await(answered_, lock, [&] { return static_cast<bool>(socket); });
+  } catch (...) {
+    stop_waiting();
+    throw;
+  }
+  stop_waiting();
+  return socket;
 }
+
+Socket Link::dial_lane(std::string_view transport, uint32_t lane, bool called_back,
+                       const Call& call) {
+  const wire::Hello hello{.target = session_.peer,
+                          .caller = session_.self,
+                          .session = session_.id,
+                          .transport = std::string(transport),
+                          .lane = lane,
+                          .called_back = called_back};
+  try {
+    return wire::dial_and_authenticate(session_.peer_address, bytes_of(session_.key), hello, call)
+        .socket;
+  } catch (const Error& error) {
+    if (error.status() == Status::kLinkFailed) throw Broken(error.what());
+    throw;
+  }
+}
+
+void Link::take_lane(const std::string& transport, uint32_t lane, Socket socket) {
+  std::lock_guard lock(mutex_);
+  const auto waiter = awaited_lanes_.find({transport, lane});
+  if (waiter == awaited_lanes_.end()) return;  // It has given up.
+  *waiter->second = std::move(socket);
+  answered_.notify_all();
+}
+
+Grant Link::grant(const wire::Transfer& request, Lifetime::Interrupt interrupt) {
+  return host()->on_transfer(*this, request, std::move(interrupt));
+}
+
+void Link::finish(const wire::Finish& request) { host()->on_finish(*this, request); }
 
 void Link::on_ready() {
   try {
@@ -84,7 +139,7 @@ void Link::flush() {
   }
 }
 
-void Link::exchange(uint64_t id, const std::string& frame, const Call& call) {
+std::string Link::exchange(uint64_t id, const std::string& frame, const Call& call) {
   std::unique_lock lock(mutex_);
   const auto slot = awaited_.emplace(id, std::nullopt).first;
   try {
@@ -95,7 +150,9 @@ void Link::exchange(uint64_t id, const std::string& frame, const Call& call) {
     awaited_.erase(slot);
     throw;
   }
-  awaited_.extract(slot).mapped()->throw_if_refused();
+  wire::Answer answer = std::move(*awaited_.extract(slot).mapped());
+  answer.throw_if_refused();
+  return std::move(answer.message);
 }
 
 void Link::handle(const wire::Frame& frame) {
@@ -106,20 +163,34 @@ void Link::handle(const wire::Frame& frame) {
       return deliver(frame.as<wire::Answer>());
     case wire::Type::kOpen: {
       const auto request = frame.as<wire::Open>();
-      return answer(request.call, [&] { host()->on_open(shared_from_this(), request); });
+      return perform(request.call, [&] { host()->on_open(shared_from_this(), request); });
     }
     case wire::Type::kFinish: {
       const auto request = frame.as<wire::Finish>();
-      return answer(request.call, [&] { host()->on_finish(*this, request); });
+      return perform(request.call, [&] { finish(request); });
     }
     case wire::Type::kRenew: {
       const auto request = frame.as<wire::Renew>();
-      return answer(0, [&] { host()->on_renew(*this, request); });
+      return perform(0, [&] { host()->on_renew(*this, request); });
     }
     case wire::Type::kRelease: {
       const auto request = frame.as<wire::Release>();
-      return answer(0, [&] { host()->on_release(*this, request); });
+      return perform(0, [&] { host()->on_release(*this, request); });
     }
+    case wire::Type::kFind: {
+      const auto request = frame.as<wire::Find>();
+      return answer(request.call,
+                    [&] { return wire::encode_result(host()->on_find(*this, request)); });
+    }
+    case wire::Type::kLocate: {
+      const auto request = frame.as<wire::Locate>();
+      return answer(request.call,
+                    [&] { return wire::encode_result(host()->on_locate(*this, request)); });
+    }
+    case wire::Type::kCallBack:
+      return host()->on_call_back(shared_from_this(), frame.as<wire::CallBack>());
+    case wire::Type::kLeave:
+      return lose({Status::kSuccess, concat("'", session_.peer, "' unlinked")});
     case wire::Type::kGoodbye: {
       auto goodbye = frame.as<wire::Goodbye>();
       return lose({goodbye.status, std::move(goodbye.message)});
@@ -130,14 +201,18 @@ void Link::handle(const wire::Frame& frame) {
 }
 
 // Call 0 asks for no answer.
-void Link::answer(uint64_t call, const std::function<void()>& work) {
+void Link::answer(uint64_t call, const std::function<std::string()>& work) {
   wire::Answer outcome{call};
   try {
-    work();
+    outcome.message = work();
   } catch (const Error& refusal) {
     outcome = wire::Answer::refusal(refusal, call);
   }
   if (call != 0) tell(std::move(outcome));
+}
+
+void Link::perform(uint64_t call, const std::function<void()>& work) {
+  answer(call, [&] { return work(), std::string(); });
 }
 
 void Link::deliver(wire::Answer answer) {
@@ -165,7 +240,7 @@ void Link::keep_time() {
                     [self = shared_from_this()] { self->keep_time(); });
 }
 
-void Link::lose(const LinkEnd& end) {
+void Link::lose(const Ending& end) {
   // The host goes first, so that whoever is interrupted finds the link gone and can make it again.
   if (const auto host = host_.lock()) host->on_lost(*this, end);
   close(end);

@@ -17,7 +17,7 @@ namespace datadist {
 class Link;
 
 // Why a link went down. The status is kSuccess if one side asked for it.
-struct LinkEnd {
+struct Ending {
   Status status;
   std::string message;
 };
@@ -30,9 +30,12 @@ class LinkHost {
   virtual void on_renew(const Link& link, const wire::Renew& request) = 0;
   virtual void on_release(const Link& link, const wire::Release& request) = 0;
   virtual void on_finish(const Link& link, const wire::Finish& request) = 0;
-  virtual Grant on_read(const Link& link, const wire::Read& request,
-                        Lifetime::Interrupt interrupt) = 0;
-  virtual void on_lost(Link& link, const LinkEnd& end) = 0;
+  virtual Grant on_transfer(const Link& link, const wire::Transfer& request,
+                            Lifetime::Interrupt interrupt) = 0;
+  virtual wire::Share on_find(const Link& link, const wire::Find& request) = 0;
+  virtual std::vector<wire::Place> on_locate(const Link& link, const wire::Locate& request) = 0;
+  virtual void on_call_back(const std::shared_ptr<Link>& link, const wire::CallBack& request) = 0;
+  virtual void on_lost(Link& link, const Ending& end) = 0;
 };
 
 struct Pulse {
@@ -40,17 +43,18 @@ struct Pulse {
   Duration patience;
 
   uint32_t patience_ms() const;
+  Duration handshake_limit() const;
   // Beats often enough for the peer too, whose settings may differ.
   Pulse suited_to(uint32_t peer_patience_ms) const;
 };
 
-class Link final : public Source, public Watcher, public std::enable_shared_from_this<Link> {
+class Link final : public LinkEnd, public Watcher, public std::enable_shared_from_this<Link> {
  public:
   Link(EventLoop& loop, std::weak_ptr<LinkHost> host, Socket socket, Session session, Pulse pulse);
 
   void start();
   // Tells the peer if it listens, and interrupts all that uses the link. Does not call the host.
-  void close(const LinkEnd& end);
+  void close(const Ending& end);
 
   // Never blocks.
   template <class Message>
@@ -58,28 +62,36 @@ class Link final : public Source, public Watcher, public std::enable_shared_from
     send(wire::encode(std::move(message)));
   }
 
-  // Sends the request even if `call` has already ended. Throws the peer's refusal. The caller must
-  // have entered lifetime() with `call`.
+  // Sends the request even if `call` has already ended. Returns the peer's result or throws its
+  // refusal. The caller must have entered lifetime() with `call`.
   template <class Request>
-  void ask(Request request, const Call& call) {
+  std::string ask(Request request, const Call& call) {
     const uint64_t id = request.call = ++calls_made_;
-    exchange(id, wire::encode(std::move(request)), call);
+    return exchange(id, wire::encode(std::move(request)), call);
   }
 
   const Session& session() const override { return session_; }
   Lifetime& lifetime() override { return lifetime_; }
-  Grant grant(const wire::Read& request, Lifetime::Interrupt interrupt) override;
+  Socket connect(std::string_view transport, uint32_t lane, const Call& call) override;
+  Grant grant(const wire::Transfer& request, Lifetime::Interrupt interrupt) override;
+  void finish(const wire::Finish& request) override;
   void on_ready() override;
+
+  // Only the side that made the link can dial. The other asks to be called back, and takes the
+  // lane.
+  Socket dial_lane(std::string_view transport, uint32_t lane, bool called_back, const Call& call);
+  void take_lane(const std::string& transport, uint32_t lane, Socket socket);
 
  private:
   void send(const std::string& frame);
   void flush();
-  void exchange(uint64_t id, const std::string& frame, const Call& call);
+  std::string exchange(uint64_t id, const std::string& frame, const Call& call);
   void handle(const wire::Frame& frame);
-  void answer(uint64_t call, const std::function<void()>& work);
+  void answer(uint64_t call, const std::function<std::string()>& work);
+  void perform(uint64_t call, const std::function<void()>& work);
   void deliver(wire::Answer answer);
   void keep_time();
-  void lose(const LinkEnd& end);
+  void lose(const Ending& end);
   std::shared_ptr<LinkHost> host() const;
 
   EventLoop& loop_;
@@ -99,6 +111,7 @@ class Link final : public Source, public Watcher, public std::enable_shared_from
   std::mutex mutex_;
   std::condition_variable_any answered_;
   std::map<uint64_t, std::optional<wire::Answer>> awaited_;
+  std::map<std::pair<std::string, uint32_t>, Socket*> awaited_lanes_;
   std::string outbox_;
   bool waits_to_write_ = false;
 };

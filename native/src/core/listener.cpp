@@ -1,7 +1,5 @@
 #include "core/listener.hpp"
 
-#include <deque>
-
 #include "core/endpoint.hpp"
 #include "wire/handshake.hpp"
 
@@ -11,6 +9,8 @@ namespace {
 constexpr size_t kMaxHandshakes = 512;
 constexpr auto kAcceptPause = std::chrono::milliseconds(100);
 
+}  // namespace
+
 // The listening side of one handshake. Runs on the control loop only.
 class Greeter final : public Watcher, public std::enable_shared_from_this<Greeter> {
  public:
@@ -18,7 +18,7 @@ class Greeter final : public Watcher, public std::enable_shared_from_this<Greete
 
   void start() {
     context_.control.watch(socket_.fd(), shared_from_this());
-    deadline_ = context_.control.at(Clock::now() + context_.pulse.patience,
+    deadline_ = context_.control.at(Clock::now() + context_.pulse.handshake_limit(),
                                     [self = shared_from_this()] { self->stop_watching(); });
   }
 
@@ -48,7 +48,7 @@ class Greeter final : public Watcher, public std::enable_shared_from_this<Greete
                   "'");
     }
     if (hello_.session != 0) {
-      link_ = endpoint_->find_admitted(hello_.session);
+      link_ = endpoint_->find_end(hello_.session, true);
       if (!link_) throw Error(Status::kLinkFailed, "'", hello_.target, "' has dropped the link");
     }
     challenge_ = {endpoint_->incarnation(), context_.pulse.patience_ms(),
@@ -65,22 +65,17 @@ class Greeter final : public Watcher, public std::enable_shared_from_this<Greete
     stop_watching();
     const wire::Proof our_proof{secrets.listener_proof};
     if (link_) {
-      Transport& transport = named_transport();
+      Transport& transport = context_.transport_named(hello_.transport);
       socket_.send_now(wire::encode(our_proof));
+      if (hello_.called_back)
+        return link_->take_lane(hello_.transport, hello_.lane, std::move(socket_));
       return transport.serve(std::move(socket_), hello_.lane, link_);
     }
-    const Session session{challenge_.session, secrets.session_key, hello_.target, hello_.caller,
-                          hello_.incarnation};
+    const Session session{challenge_.session, secrets.session_key, hello_.target,
+                          hello_.caller,      hello_.incarnation,  true};
     const Pulse pulse = context_.pulse.suited_to(hello_.patience_ms);
     // Admitted before the proof goes out: a caller on this node looks for the session at once.
-    endpoint_->admit(std::move(socket_), session, pulse)->tell(our_proof);
-  }
-
-  Transport& named_transport() const {
-    for (const auto& transport : context_.transports) {
-      if (transport->name() == hello_.transport) return *transport;
-    }
-    throw Error(Status::kLinkFailed, "the node there does not have the transport asked for");
+    endpoint_->start_link(std::move(socket_), session, pulse)->tell(our_proof);
   }
 
   void refuse(const std::exception& cause) {
@@ -103,50 +98,40 @@ class Greeter final : public Watcher, public std::enable_shared_from_this<Greete
   std::shared_ptr<Link> link_;  // Set if the connection is a lane.
 };
 
-class Listener final : public Watcher {
- public:
-  Listener(Context& context, Socket socket) : context_(context), socket_(std::move(socket)) {}
+void Listener::start() { context_.control.watch(socket_.fd(), shared_from_this()); }
 
-  void on_ready() override {
-    try {
-      Socket accepted = socket_.accept();
-      if (!accepted) return;
-      make_room();
-      const auto greeter = std::make_shared<Greeter>(context_, std::move(accepted));
-      greeter->start();
-      greeters_.push_back(greeter);
-    } catch (const std::exception&) {
-      pause();
-    }
+void Listener::stop() {
+  context_.control.forget(socket_.fd());
+  socket_.shut_down();  // The loop may hold this object, and so the descriptor, a moment longer.
+}
+
+void Listener::on_ready() {
+  try {
+    Socket accepted = socket_.accept();
+    if (!accepted) return;
+    make_room();
+    const auto greeter = std::make_shared<Greeter>(context_, std::move(accepted));
+    greeter->start();
+    greeters_.push_back(greeter);
+  } catch (const std::exception&) {
+    pause();
   }
+}
 
- private:
-  // The oldest goes, so that connections which say nothing cannot lock real peers out.
-  void make_room() {
-    std::erase_if(greeters_, [](const auto& greeter) { return greeter.expired(); });
-    if (greeters_.size() < kMaxHandshakes) return;
-    greeters_.front().lock()->stop_watching();
-    greeters_.pop_front();
-  }
+// The oldest goes, so that connections which say nothing cannot lock real peers out.
+void Listener::make_room() {
+  std::erase_if(greeters_, [](const auto& greeter) { return greeter.expired(); });
+  if (greeters_.size() < kMaxHandshakes) return;
+  greeters_.front().lock()->stop_watching();
+  greeters_.pop_front();
+}
 
-  // Out of descriptors, the socket stays readable, and trying again at once would spin.
-  void pause() {
-    EventLoop& loop = context_.control;
-    loop.set_interest(socket_.fd(), Interest::kNone);
-    loop.at(Clock::now() + kAcceptPause,
-            [&loop, fd = socket_.fd()] { loop.set_interest(fd, Interest::kRead); });
-  }
-
-  Context& context_;
-  const Socket socket_;
-  std::deque<std::weak_ptr<Greeter>> greeters_;
-};
-
-}  // namespace
-
-void start_listener(Context& context, Socket socket) {
-  const int fd = socket.fd();
-  context.control.watch(fd, std::make_shared<Listener>(context, std::move(socket)));
+// Out of descriptors, the socket stays readable, and trying again at once would spin.
+void Listener::pause() {
+  context_.control.set_interest(socket_.fd(), Interest::kNone);
+  context_.control.at(Clock::now() + kAcceptPause, [self = shared_from_this()] {
+    self->context_.control.set_interest(self->socket_.fd(), Interest::kRead);
+  });
 }
 
 }  // namespace datadist

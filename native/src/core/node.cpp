@@ -1,6 +1,5 @@
 #include "core/node.hpp"
 
-#include "core/listener.hpp"
 #include "transport/local.hpp"
 #include "transport/tcp.hpp"
 
@@ -8,7 +7,6 @@ namespace datadist {
 namespace {
 
 constexpr int64_t kMaxConnections = 64;
-constexpr size_t kHelpersPerConnection = 4;
 
 size_t checked_connections(const NodeOptions& options) {
   if (options.connections < 1 || options.connections > kMaxConnections) {
@@ -28,9 +26,9 @@ Pulse checked_pulse(const NodeOptions& options) {
 }
 
 // Only the two ends of a link know its key, so a peer elsewhere cannot pass for one on this node.
-std::shared_ptr<Source> find_local_source(const Directory& directory, const Session& session) {
+std::shared_ptr<LinkEnd> find_other_end(const Directory& directory, const Session& session) {
   const auto owner = directory.find(session.peer);
-  const auto link = owner ? owner->find_admitted(session.id) : nullptr;
+  const auto link = owner ? owner->find_end(session.id, !session.inbound) : nullptr;
   return link && equal_in_constant_time(link->session().key, session.key) ? link : nullptr;
 }
 
@@ -38,20 +36,28 @@ std::shared_ptr<Source> find_local_source(const Directory& directory, const Sess
 
 Node::Node(const NodeOptions& options) {
   const size_t connections = checked_connections(options);
-  const Pulse pulse = checked_pulse(options);
-  Socket socket = Socket::listen(Address(options.host, options.port));
-  port_ = socket.local_port();
-
-  context_ = std::make_shared<Context>(pulse, options.events, kHelpersPerConnection * connections);
+  context_ = std::make_shared<Context>(checked_pulse(options), options.events, connections);
   if (options.local_copy) {
-    const auto find_source = [&directory = context_->directory](const Session& session) {
-      return find_local_source(directory, session);
+    const auto find = [&directory = context_->directory](const Session& session) {
+      return find_other_end(directory, session);
     };
-    context_->transports.push_back(
-        make_local_transport(find_source, context_->helpers, connections));
+    context_->transports.push_back(make_local_transport(find, context_->helpers, connections));
   }
   context_->transports.push_back(std::make_unique<TcpTransport>(context_->helpers, connections));
-  start_listener(*context_, std::move(socket));
+  if (options.host) port_ = listen(*options.host, options.port);
+}
+
+uint16_t Node::listen(const std::string& host, int64_t port) {
+  const auto listener = std::make_shared<Listener>(*context_, Address(host, port));
+  std::lock_guard lock(mutex_);
+  listener->start();
+  listeners_[Address(host, listener->port()).text()] = listener;
+  return listener->port();
+}
+
+void Node::stop_listening(const std::string& host, int64_t port) {
+  std::lock_guard lock(mutex_);
+  if (const auto entry = listeners_.extract(Address(host, port).text())) entry.mapped()->stop();
 }
 
 std::shared_ptr<Endpoint> Node::create_endpoint(const std::string& name, std::string key,
@@ -63,9 +69,11 @@ std::shared_ptr<Endpoint> Node::create_endpoint(const std::string& name, std::st
 }
 
 void Node::close() {
-  std::lock_guard lock(closing_);
+  std::lock_guard lock(mutex_);
   for (const auto& endpoint : context_->directory.close()) endpoint->close();
   context_->control.stop();
+  context_->dialler.stop();
+  listeners_.clear();
   for (const auto& transport : context_->transports) transport->stop();
   context_->helpers.stop();
 }

@@ -1,17 +1,20 @@
 // The library's entry point: one port, one set of threads, any number of endpoints.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "core/context.hpp"
 #include "core/endpoint.hpp"
+#include "core/listener.hpp"
 
 namespace datadist {
 
 struct NodeOptions {
-  std::string host;
+  std::optional<std::string> host;  // Without one, the node does not listen.
   int64_t port = 0;
   int64_t connections = 2;
   double heartbeat_seconds = 1;
@@ -25,7 +28,10 @@ class Node {
   explicit Node(const NodeOptions& options);
   ~Node() { close(); }
 
+  // The port that the options led to, or 0.
   uint16_t port() const { return port_; }
+  uint16_t listen(const std::string& host, int64_t port);
+  void stop_listening(const std::string& host, int64_t port);
   EventQueue& events() { return context_->events; }
 
   std::shared_ptr<Endpoint> create_endpoint(const std::string& name, std::string key,
@@ -37,7 +43,8 @@ class Node {
  private:
   std::shared_ptr<Context> context_;
   uint16_t port_ = 0;
-  std::mutex closing_;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Listener>> listeners_;
 };
 
 }  // namespace datadist

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -19,7 +20,7 @@ constexpr uint64_t kWindowBytes = 2 << 20;
 
 class HostWindow final : public Window {
  public:
-  HostWindow(std::byte* base, const Selection& selection) : base_(base), runs_(selection) {}
+  HostWindow(uintptr_t base, const Slice& slice) : base_(base), runs_(slice) {}
 
   std::span<const iovec> pieces() override {
     if (shown_.empty()) refill();
@@ -43,33 +44,48 @@ class HostWindow final : public Window {
     size_t count = 0;
     for (uint64_t room = kWindowBytes; room > 0 && count < storage_.size() && !runs_.at_end();) {
       const Run run = runs_.next(room);
-      storage_[count++] = {base_ + run.offset, run.bytes};
+      storage_[count++] = {reinterpret_cast<void*>(base_ + run.offset), run.bytes};
       room -= run.bytes;
     }
     shown_ = {storage_.data(), count};
   }
 
-  std::byte* const base_;
+  const uintptr_t base_;
   RunCursor runs_;
   std::array<iovec, IOV_MAX> storage_;
   std::span<iovec> shown_;
 };
 
+// System calls on mappings want a range that starts where a page does.
+std::pair<void*, size_t> from_page_start(uintptr_t address, uint64_t bytes) {
+  const size_t before = address % static_cast<size_t>(::getpagesize());
+  return {reinterpret_cast<void*>(address - before), bytes + before};
+}
+
 class HostMemory final : public Memory {
  public:
-  HostMemory(std::span<std::byte> bytes, std::shared_ptr<void> keeper)
-      : bytes_(bytes), keeper_(std::move(keeper)) {}
+  HostMemory(uintptr_t base, uint64_t size, std::shared_ptr<void> keeper)
+      : base_(base), size_(size), keeper_(std::move(keeper)) {}
 
-  uint64_t size() const override { return bytes_.size(); }
-  std::unique_ptr<Window> read(const Selection& selection) const override {
-    return std::make_unique<HostWindow>(bytes_.data(), selection);
+  uint64_t size() const override { return size_; }
+  uintptr_t base_address() const override { return base_; }
+  std::unique_ptr<Window> read(const Slice& slice) const override {
+    return std::make_unique<HostWindow>(base_, slice);
   }
-  std::unique_ptr<Window> write(const Selection& selection) const override {
-    return read(selection);
+  std::unique_ptr<Window> write(const Slice& slice) const override { return read(slice); }
+
+  void remap(Run range) const override {
+    constexpr int kPopulateWrite = 23;  // Since Linux 5.14. Older ones fault pages in on first use.
+    const auto [start, bytes] = from_page_start(base_ + range.offset, range.bytes);
+    if (::madvise(start, bytes, kPopulateWrite) < 0 && errno != EINVAL) {
+      throw Error(Status::kDeviceMemError,
+                  "cannot put pages behind the range: ", os_message(errno));
+    }
   }
 
  private:
-  const std::span<std::byte> bytes_;
+  const uintptr_t base_;
+  const uint64_t size_;
   const std::shared_ptr<void> keeper_;
 };
 
@@ -112,7 +128,26 @@ size_t checked_size(int fd) {
 
 std::unique_ptr<Memory> borrow_host_memory(std::span<std::byte> bytes,
                                            std::shared_ptr<void> keeper) {
-  return std::make_unique<HostMemory>(bytes, std::move(keeper));
+  return std::make_unique<HostMemory>(reinterpret_cast<uintptr_t>(bytes.data()), bytes.size(),
+                                      std::move(keeper));
+}
+
+std::unique_ptr<Memory> borrow_addresses(const Layout& layout) {
+  layout.check(UINTPTR_MAX);
+  for (const uint64_t address : layout.plane_offsets) check_mapped(address, layout.plane_extent());
+  const uint64_t end = std::ranges::max(layout.plane_offsets) + layout.plane_extent();
+  return std::make_unique<HostMemory>(0, end, nullptr);
+}
+
+bool is_mapped(uintptr_t address, uint64_t bytes) {
+  const auto [start, length] = from_page_start(address, bytes);
+  // MS_ASYNC does nothing on Linux but look the range up.
+  return bytes <= PTRDIFF_MAX && ::msync(start, length, MS_ASYNC) == 0;
+}
+
+void check_mapped(uintptr_t address, uint64_t bytes) {
+  require(is_mapped(address, bytes), "the ", bytes, " bytes at ", reinterpret_cast<void*>(address),
+          " are not host memory of this process");
 }
 
 std::unique_ptr<Memory> map_memfd(int fd) {

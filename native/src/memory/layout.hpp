@@ -1,16 +1,33 @@
-// Where blocks lie in a piece of memory.
+// Where blocks lie in a piece of memory, and which of their bytes an operation moves.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <span>
+#include <tuple>
 #include <vector>
 
 namespace datadist {
 
-using BlockList = std::vector<uint32_t>;
+using Indices = std::vector<uint32_t>;
 
 inline constexpr size_t kMaxPlanes = 4096;
-inline constexpr size_t kMaxBlocksPerList = 1 << 24;
+inline constexpr size_t kMaxBlocksPerList = 1 << 22;
+
+// In each of `planes`: `blocks` laid end to end, and of those, `plane_bytes` from `skip` on.
+struct Selection {
+  Indices blocks{};
+  Indices planes{};  // Empty for all.
+  uint64_t skip = 0;
+  uint64_t plane_bytes = 0;  // 0 for all that follows, until Layout::checked() fills it in.
+  auto fields() { return std::tie(blocks, planes, skip, plane_bytes); }
+};
+
+struct Run {
+  uint64_t offset;
+  uint64_t bytes;
+};
+
+enum class Repeats { kAllowed, kRefused };
 
 // Block b is `block_bytes` at `offset + b * block_stride`, for each of `plane_offsets`.
 struct Layout {
@@ -19,43 +36,52 @@ struct Layout {
   uint64_t block_stride;
   std::vector<uint64_t> plane_offsets;
 
-  // Throws unless every block lies within `memory_bytes` and no two overlap.
+  // Throws unless every block lies within `memory_bytes`.
   void check(uint64_t memory_bytes) const;
+  // Of a checked layout: throws if two blocks overlap.
+  void check_disjoint() const;
 
-  // A copy of `ids`, each checked to be a block of this layout and to appear once.
-  BlockList checked_blocks(std::span<const int64_t> ids) const;
+  // Throws unless the selection is not empty and lies within this layout.
+  Selection checked(Selection selection, Repeats repeats) const;
 
-  uint64_t bytes_in(size_t blocks) const { return blocks * block_bytes * plane_offsets.size(); }
+  // Whether the run lies within one plane.
+  bool spans(Run run) const;
+  // From the first byte of a plane to its last.
+  uint64_t plane_extent() const { return (num_blocks - 1) * block_stride + block_bytes; }
+  size_t planes_in(const Selection& selection) const {
+    return selection.planes.empty() ? plane_offsets.size() : selection.planes.size();
+  }
+  uint64_t bytes_in(const Selection& selection) const {
+    return planes_in(selection) * selection.plane_bytes;
+  }
 };
 
-// Bytes [begin, end) of `blocks` laid end to end, plane after plane.
-struct Selection {
+// Bytes [begin, end) of a checked selection, plane after plane.
+struct Slice {
   const Layout& layout;
-  std::span<const uint32_t> blocks;
+  const Selection& selection;
   uint64_t begin;
   uint64_t end;
 };
 
-struct Run {
-  uint64_t offset;
-  uint64_t bytes;
-};
-
-// Walks a selection as contiguous runs, adjacent blocks merged, in constant space.
+// Walks a slice as contiguous runs, adjacent blocks merged, in constant space.
 class RunCursor {
  public:
-  explicit RunCursor(const Selection& selection);
+  explicit RunCursor(const Slice& slice);
 
   bool at_end() const { return left_ == 0; }
   Run next(uint64_t max_bytes);
 
  private:
+  void enter_plane(size_t plane, uint64_t done);
   uint64_t offset() const;
 
   const Layout& layout_;
-  std::span<const uint32_t> blocks_;
+  const Selection& selection_;
   uint64_t left_;
   size_t plane_;
+  uint64_t plane_offset_;
+  uint64_t left_in_plane_;
   size_t index_;
   uint64_t within_block_;
 };

@@ -12,13 +12,13 @@
 
 namespace datadist {
 
-// A view that slides over a selection, showing the next of its bytes at host addresses.
+// A view that slides over a slice, showing the next of its bytes at host addresses.
 class Window {
  public:
   virtual ~Window() = default;
 
   // At most IOV_MAX pieces, and few enough bytes to move between two looks at a deadline. Empty
-  // once the whole selection has been read, or has been written and is in place.
+  // once the whole slice has been read, or has been written and is in place.
   virtual std::span<const iovec> pieces() = 0;
 
   // The first `bytes` of pieces() have been read or written.
@@ -30,10 +30,15 @@ class Memory {
   virtual ~Memory() = default;
 
   virtual uint64_t size() const = 0;
+  // The address at which the owner's program sees offset 0.
+  virtual uintptr_t base_address() const = 0;
 
-  // The memory, the layout and the block list must outlive the window.
-  virtual std::unique_ptr<Window> read(const Selection& selection) const = 0;
-  virtual std::unique_ptr<Window> write(const Selection& selection) const = 0;
+  // The memory, the layout and the selection must outlive the window.
+  virtual std::unique_ptr<Window> read(const Slice& slice) const = 0;
+  virtual std::unique_ptr<Window> write(const Slice& slice) const = 0;
+
+  // Puts pages behind a range again, after a memory fault has taken them away.
+  virtual void remap(Run range) const = 0;
 };
 
 }  // namespace datadist

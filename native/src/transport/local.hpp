@@ -8,10 +8,10 @@
 
 namespace datadist {
 
-// Gives the owner's end of a link if that is on this node, or else null.
-using FindSource = std::function<std::shared_ptr<Source>(const Session&)>;
+// Gives the other end of a link if that is on this node, or else null.
+using FindOtherEnd = std::function<std::shared_ptr<LinkEnd>(const Session&)>;
 
-std::unique_ptr<Transport> make_local_transport(FindSource find_source, HelperPool& helpers,
-                                                size_t max_threads_per_pull);
+std::unique_ptr<Transport> make_local_transport(FindOtherEnd find_other_end, HelperPool& helpers,
+                                                size_t max_threads_per_transfer);
 
 }  // namespace datadist

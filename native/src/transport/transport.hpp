@@ -2,7 +2,6 @@
 // and the confirmation after the last byte belong to the core and are the same for all.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -10,6 +9,7 @@
 
 #include "base/lifetime.hpp"
 #include "memory/region.hpp"
+#include "memory/stripes.hpp"
 #include "wire/messages.hpp"
 #include "wire/socket.hpp"
 
@@ -22,55 +22,69 @@ struct Session {
   std::string self;
   std::string peer;
   uint64_t peer_incarnation;
+  bool inbound;
   Address peer_address{};  // Known on the calling side only.
 };
 
-// Blocks that their owner has offered.
+// Memory that its owner has offered, as a lease or as a share.
 struct Offer {
   std::shared_ptr<Region> region;
-  BlockList blocks;
   std::atomic<bool> withdrawn{false};
 };
 
-// Leave to read a checked range of an offer. The memory stays mapped as long as this lives.
+// Leave to read or write a checked range of an offer. The memory stays mapped while this lives.
 struct Grant {
   std::shared_ptr<const Offer> offer;
+  std::shared_ptr<const Selection> selection;
   Lifetime::Use region_use;
   std::unique_ptr<Window> window;
 
+  // Throws unless the request fits `selection`, which must be a checked one of the offer's region.
+  static Grant checked(std::shared_ptr<const Offer> offer,
+                       std::shared_ptr<const Selection> selection, const wire::Transfer& request,
+                       const char* kind, Lifetime::Interrupt interrupt);
+
   // Call between steps: the blocks of a withdrawn offer may already hold something else.
   void check() const {
-    if (offer->withdrawn) throw Broken("the lease ended during the pull");
+    if (offer->withdrawn) throw Broken("the owner took its blocks back during the transfer");
   }
 };
 
-// The owner's end of a link.
-class Source {
+// One end of a link, as a transport needs it.
+class LinkEnd {
  public:
-  virtual ~Source() = default;
+  virtual ~LinkEnd() = default;
   virtual const Session& session() const = 0;
   virtual Lifetime& lifetime() = 0;
-  // Throws a refusal. `interrupt` must make the holder drop the grant promptly.
-  virtual Grant grant(const wire::Read& request, Lifetime::Interrupt interrupt) = 0;
+
+  // A further authenticated connection, whose other end goes to the peer's Transport::serve().
+  virtual Socket connect(std::string_view transport, uint32_t lane, const Call& call) = 0;
+
+  // As the owner. Both throw a refusal. `interrupt` must make the holder drop the grant promptly.
+  virtual Grant grant(const wire::Transfer& request, Lifetime::Interrupt interrupt) = 0;
+  virtual void finish(const wire::Finish& request) = 0;
 };
 
-// Where a pull puts its bytes.
-struct Destination {
+// The caller's own side of a transfer.
+struct Near {
   const Region& region;
-  std::span<const uint32_t> blocks;
+  const Selection& selection;
 
-  std::unique_ptr<Window> open(const wire::Read& request) const {
-    return region.memory().write({region.layout(), blocks, request.begin, request.end});
+  std::unique_ptr<Window> open(const wire::Transfer& request) const {
+    const Slice slice{region.layout(), selection, request.begin, request.end};
+    return request.writes() ? region.memory().read(slice) : region.memory().write(slice);
   }
 };
 
-// The reader's end of a link.
+// Whether the owner has accepted the transfer's Finish already, which saves the core a round trip.
+enum class Finished { kNo, kYes };
+
+// The caller's end of a link.
 class Channel {
  public:
   virtual ~Channel() = default;
-  // Thread-safe. Whether it returns or throws, nothing writes to the destination afterwards.
-  virtual void read(const wire::Read& request, const Destination& destination,
-                    const Call& call) = 0;
+  // Thread-safe. Whether it returns or throws, nothing touches the caller's memory afterwards.
+  virtual Finished transfer(const wire::Transfer& request, const Near& near, const Call& call) = 0;
 };
 
 class Transport {
@@ -80,24 +94,16 @@ class Transport {
   // Reported as a link's path, and used to route a connection to serve().
   virtual std::string_view name() const = 0;
   virtual bool reaches(const Session& session) const = 0;
-  virtual std::shared_ptr<Channel> open(const Session& session, const Call& call) = 0;
+  virtual std::shared_ptr<Channel> open(const std::shared_ptr<LinkEnd>& link, const Call& call) = 0;
 
-  // Takes over an authenticated connection that this transport dialled on the reader's node.
-  virtual void serve(Socket /*socket*/, uint32_t /*lane*/, std::shared_ptr<Source> /*source*/) {}
+  // Takes over a connection that this transport asked for on the peer's node.
+  virtual void serve(Socket /*socket*/, uint32_t /*lane*/, std::shared_ptr<LinkEnd> /*link*/) {}
   // Ends the transport's threads, after every link has ended.
   virtual void stop() {}
 };
 
-// How many stripes of at least `min_bytes` to cut a request into.
-inline size_t stripe_count(const wire::Read& request, uint64_t min_bytes, size_t max_stripes) {
-  return std::clamp<size_t>((request.end - request.begin) / min_bytes, 1, max_stripes);
-}
-
-inline wire::Read stripe_of(wire::Read request, size_t index, size_t count) {
-  constexpr uint64_t kPageBytes = 4096;
-  const uint64_t share = (request.end - request.begin) / count / kPageBytes * kPageBytes;
-  request.begin += index * share;
-  if (index + 1 < count) request.end = request.begin + share;
+inline wire::Transfer stripe_of(wire::Transfer request, size_t index, size_t count) {
+  std::tie(request.begin, request.end) = stripe_bounds(request.end, index, count);
   return request;
 }
 

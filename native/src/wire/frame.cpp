@@ -7,7 +7,7 @@ namespace datadist::wire {
 std::optional<Frame> FrameReader::poll(const Socket& socket) {
   if (body_.empty()) {
     if (!fill(socket, &length_, sizeof length_)) return std::nullopt;
-    if (length_ == 0 || length_ > kMaxFrameBytes) {
+    if (length_ == 0 || length_ > max_bytes_) {
       throw protocol_error(concat("a frame claims ", length_, " bytes"));
     }
     body_.resize(length_);

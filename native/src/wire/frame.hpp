@@ -1,7 +1,8 @@
 // Messages as frames: a u32 length, a type byte, then the fields. Integers are little-endian;
-// strings and maps start with a u32 count.
+// strings, lists and maps start with a u32 count.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <optional>
@@ -43,9 +44,19 @@ class Encoder {
       put(value);
     }
   }
+  void put(const Indices& indices) {
+    put(static_cast<uint32_t>(indices.size()));
+    bytes.append(reinterpret_cast<const char*>(indices.data()), indices.size() * sizeof(uint32_t));
+  }
   template <Record T>
-  void put(T record) {
-    std::apply([&](const auto&... field) { (put(field), ...); }, record.fields());
+  void put(const std::vector<T>& records) {
+    put(static_cast<uint32_t>(records.size()));
+    for (const T& record : records) put(record);
+  }
+  template <Record T>
+  void put(const T& record) {
+    // fields() is not const, so that one list serves both directions. Nothing is written here.
+    std::apply([&](const auto&... field) { (put(field), ...); }, const_cast<T&>(record).fields());
   }
 
   std::string bytes;
@@ -68,6 +79,16 @@ class Decoder {
   void get(T& value) {
     std::memcpy(&value, take(sizeof value).data(), sizeof value);
   }
+  void get(bool& flag) { flag = next<uint8_t>() != 0; }
+  void get(Indices& indices) {
+    const auto listed = take(size_t{next<uint32_t>()} * sizeof(uint32_t));
+    indices.resize(listed.size() / sizeof(uint32_t));
+    std::ranges::copy(listed, reinterpret_cast<char*>(indices.data()));
+  }
+  template <Record T>
+  void get(std::vector<T>& records) {
+    for (auto left = next<uint32_t>(); left > 0; --left) records.push_back(next<T>());
+  }
   void get(std::string& text) { text = take(next<uint32_t>()); }
   void get(Fingerprint& map) {
     for (auto left = next<uint32_t>(); left > 0; --left) get(map[next<std::string>()]);
@@ -87,13 +108,22 @@ class Decoder {
 };
 
 template <Record Message>
-std::string encode(Message message) {
+std::string encode(const Message& message) {
   Encoder encoder;
+  encoder.bytes.reserve(128);
   encoder.put(uint32_t{0});
   encoder.put(Message::kType);
-  encoder.put(std::move(message));
+  encoder.put(message);
   const auto length = static_cast<uint32_t>(encoder.bytes.size() - sizeof(uint32_t));
   std::memcpy(encoder.bytes.data(), &length, sizeof length);
+  return std::move(encoder.bytes);
+}
+
+// The result that a successful Answer carries.
+template <class Result>
+std::string encode_result(const Result& result) {
+  Encoder encoder;
+  encoder.put(result);
   return std::move(encoder.bytes);
 }
 
@@ -120,11 +150,14 @@ class Frame {
 // Never reads past the end of a frame, so raw bytes can follow one and a socket can change hands.
 class FrameReader {
  public:
+  explicit FrameReader(size_t max_bytes = kMaxFrameBytes) : max_bytes_(max_bytes) {}
+
   std::optional<Frame> poll(const Socket& socket);
 
  private:
   bool fill(const Socket& socket, void* buffer, size_t size);
 
+  const size_t max_bytes_;
   uint32_t length_ = 0;
   std::string body_;  // Empty while the length is being read.
   size_t filled_ = 0;

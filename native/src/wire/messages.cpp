@@ -19,6 +19,13 @@ void check_tag(const std::string& tag) {
   }
 }
 
+void check_size(const Selection& selection) {
+  require(selection.blocks.size() <= kMaxBlocksPerList, "a block list holds at most ",
+          kMaxBlocksPerList, " blocks, not ", selection.blocks.size());
+  require(selection.planes.size() <= kMaxPlanes, "a plane list holds at most ", kMaxPlanes,
+          " planes, not ", selection.planes.size());
+}
+
 void check_fingerprint(const Fingerprint& fingerprint) {
   size_t bytes = 0;
   for (const auto& [field, value] : fingerprint) {

@@ -8,6 +8,7 @@
 
 #include "base/crypto.hpp"
 #include "base/error.hpp"
+#include "memory/layout.hpp"
 
 namespace datadist {
 
@@ -20,10 +21,13 @@ inline constexpr uint32_t kMagic = 0x44444450;  // "PDDD"
 inline constexpr uint32_t kVersion = 1;
 
 inline constexpr size_t kMaxFrameBytes = 64 << 10;
+inline constexpr size_t kMaxTransferBytes = kMaxFrameBytes + kMaxBlocksPerList * sizeof(uint32_t);
 inline constexpr size_t kMaxNameBytes = 512;
 inline constexpr size_t kMaxTagBytes = 256;
 inline constexpr size_t kMaxFingerprintBytes = 32 << 10;
 inline constexpr size_t kMaxMessageBytes = 4 << 10;
+inline constexpr size_t kMaxPlaces = 64;
+inline constexpr uint32_t kMaxLanes = 65;
 
 enum class Type : uint8_t {
   kHello = 1,
@@ -36,7 +40,11 @@ enum class Type : uint8_t {
   kRelease = 8,
   kFinish = 9,
   kGoodbye = 10,
-  kRead = 11,
+  kTransfer = 11,
+  kFind = 12,
+  kLocate = 13,
+  kCallBack = 14,
+  kLeave = 15,
 };
 
 // How every version's Hello begins.
@@ -57,10 +65,11 @@ struct Hello {
   uint64_t session = 0;
   std::string transport{};
   uint32_t lane = 0;
+  bool called_back = false;  // The listener asked for this lane, and will make the requests on it.
   Digest nonce{};
   auto fields() {
     return std::tie(preamble, target, caller, incarnation, patience_ms, session, transport, lane,
-                    nonce);
+                    called_back, nonce);
   }
 };
 
@@ -69,7 +78,7 @@ struct Answer {
   static constexpr Type kType = Type::kAnswer;
   uint64_t call = 0;
   Status status = Status::kSuccess;
-  std::string message{};
+  std::string message{};  // The cause of a refusal, or the result that the request names.
   auto fields() { return std::tie(call, status, message); }
 
   static Answer refusal(const Error& error, uint64_t call = 0) {
@@ -121,13 +130,23 @@ struct Release {
   auto fields() { return std::tie(lease); }
 };
 
-// Ends a pull and its lease. A successful answer means that the lease held until now.
+enum class Verb : uint8_t {
+  kPull = 1,  // Of a lease.
+  kRead = 2,  // The others are of a share.
+  kTake = 3,  // A read that uses up the `once` shares of its block.
+  kWrite = 4,
+};
+
+// Ends a transfer, and with it a lease. A successful answer means that the offer held until now.
 struct Finish {
   static constexpr Type kType = Type::kFinish;
   uint64_t call = 0;
-  uint64_t lease = 0;
+  Verb verb = Verb::kPull;
+  uint64_t offer = 0;
   Status outcome = Status::kSuccess;
-  auto fields() { return std::tie(call, lease, outcome); }
+  uint32_t block = 0;  // These two are what a take has read.
+  Indices planes{};
+  auto fields() { return std::tie(call, verb, offer, outcome, block, planes); }
 };
 
 struct Goodbye {
@@ -137,24 +156,90 @@ struct Goodbye {
   auto fields() { return std::tie(status, message); }
 };
 
-// Asks for bytes [begin, end) of a lease's blocks, laid end to end, plane after plane. It holds no
-// address and no block id: the owner knows which blocks it leased. The shape is the reader's, for
-// the owner to compare with its own.
-struct Read {
-  static constexpr Type kType = Type::kRead;
-  uint64_t lease = 0;
-  std::string tag{};
-  uint64_t blocks = 0;
+// Asks the peer to end the link. Its Goodbye is the answer.
+struct Leave {
+  static constexpr Type kType = Type::kLeave;
+  uint64_t call = 0;
+  auto fields() { return std::tie(call); }
+};
+
+// Asks the side that made the link to dial a lane for the other, which may be out of its reach.
+struct CallBack {
+  static constexpr Type kType = Type::kCallBack;
+  std::string transport{};
+  uint32_t lane = 0;
+  auto fields() { return std::tie(transport, lane); }
+};
+
+// The result of a Find.
+struct Share {
+  uint64_t id = 0;
+  uint64_t num_blocks = 0;
   uint64_t block_bytes = 0;
   uint64_t planes = 0;
+  int64_t block = -1;  // Negative if all blocks are shared.
+  bool writable = false;
+  std::string note{};
+  auto fields() { return std::tie(id, num_blocks, block_bytes, planes, block, writable, note); }
+};
+
+struct Find {
+  static constexpr Type kType = Type::kFind;
+  uint64_t call = 0;
+  std::string name{};
+  auto fields() { return std::tie(call, name); }
+};
+
+// The result of a Locate is a list of these.
+struct Place {
+  std::string name{};
+  uint32_t plane = 0;
+  uint64_t offset = 0;  // From the plane's first byte.
+  auto fields() { return std::tie(name, plane, offset); }
+};
+
+// Asks which writable shares hold an address. A transfer itself never names one.
+struct Locate {
+  static constexpr Type kType = Type::kLocate;
+  uint64_t call = 0;
+  uint64_t address = 0;
+  auto fields() { return std::tie(call, address); }
+};
+
+// The form of the caller's side of a transfer, for the owner to compare with its own.
+struct Shape {
+  uint64_t block_bytes = 0;  // 0 if the two sides need not pair their blocks one to one.
+  uint64_t planes = 0;
+  uint64_t plane_bytes = 0;
+  auto fields() { return std::tie(block_bytes, planes, plane_bytes); }
+};
+
+// Asks to move bytes [begin, end) of the owner's selection. For a lease, that is the one which the
+// owner published, and `selection` is empty.
+struct Transfer {
+  static constexpr Type kType = Type::kTransfer;
+  Verb verb = Verb::kPull;
+  uint64_t offer = 0;
+  std::string tag{};
+  Selection selection{};
+  Shape shape{};
   uint64_t begin = 0;
   uint64_t end = 0;
-  auto fields() { return std::tie(lease, tag, blocks, block_bytes, planes, begin, end); }
+  bool finishes = false;  // This is the whole transfer: act as on a Finish, and answer after it.
+  auto fields() { return std::tie(verb, offer, tag, selection, shape, begin, end, finishes); }
+
+  bool writes() const { return verb == Verb::kWrite; }
+  uint64_t bytes() const { return end - begin; }
+  Finish finish(Status outcome = Status::kSuccess) const {
+    if (verb != Verb::kTake || selection.blocks.empty()) return {0, verb, offer, outcome};
+    return {0, verb, offer, outcome, selection.blocks.front(), selection.planes};
+  }
 };
 
 // Names reach logs and metric labels, so those from a peer get this check too.
 void check_name(const std::string& name, const char* what);
 void check_tag(const std::string& tag);
+void check_size(const Selection& selection);
 void check_fingerprint(const Fingerprint& fingerprint);
 
 }  // namespace wire

@@ -27,9 +27,15 @@ msghdr message_of(std::span<const iovec> pieces) {
   return message;
 }
 
+bool reports(int fd, short events) {
+  pollfd watched{fd, events, 0};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
 size_t bytes_moved(ssize_t result) {
   if (result >= 0) return static_cast<size_t>(result);
   if (errno == EAGAIN || errno == EINTR) return 0;
+  if (errno == EFAULT) throw Error(Status::kDeviceMemError, "registered memory has been unmapped");
   throw Broken("the connection failed: ", os_message(errno));
 }
 
@@ -115,9 +121,13 @@ void Socket::send_now(std::string_view bytes, int flags) const {
 
 void Socket::shut_down() const { ::shutdown(fd(), SHUT_RDWR); }
 
-bool Socket::is_quiet() const {
-  pollfd watched{fd(), POLLIN, 0};
-  return ::poll(&watched, 1, 0) == 0;
+bool Socket::is_quiet() const { return !reports(fd(), POLLIN); }
+
+bool Socket::has_hung_up() const { return reports(fd(), POLLRDHUP); }
+
+void Socket::reset_on_close() const {
+  const linger at_once{1, 0};
+  ::setsockopt(fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
 void Socket::tune_for_bulk() const {

@@ -53,7 +53,10 @@ class Socket {
   void shut_down() const;
   // True if the peer has neither sent anything nor hung up.
   bool is_quiet() const;
+  bool has_hung_up() const;
   void tune_for_bulk() const;
+  // Closing then drops what is unsent, and tells the peer ahead of what it has not read.
+  void reset_on_close() const;
 
   uint16_t local_port() const;
   int fd() const { return fd_.get(); }

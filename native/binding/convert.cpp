@@ -1,0 +1,59 @@
+#include "convert.hpp"
+
+#include <nanobind/ndarray.h>
+
+namespace datadist {
+namespace {
+
+uint32_t narrowed(int64_t index, const char* noun) {
+  require(index >= 0 && index <= UINT32_MAX, noun, " ", index, " is outside the region");
+  return static_cast<uint32_t>(index);
+}
+
+// Going through numpy would cost a small pull a tenth of its time.
+std::optional<Indices> from_plain_ints(nb::handle listed, const char* noun) {
+  if (!PyList_Check(listed.ptr()) && !PyTuple_Check(listed.ptr())) return std::nullopt;
+  const std::span items(PySequence_Fast_ITEMS(listed.ptr()),
+                        static_cast<size_t>(PySequence_Fast_GET_SIZE(listed.ptr())));
+  Indices indices(items.size());
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!PyLong_CheckExact(items[i])) return std::nullopt;
+    int overflow = 0;
+    const int64_t index = PyLong_AsLongLongAndOverflow(items[i], &overflow);
+    if (overflow != 0) return std::nullopt;
+    indices[i] = narrowed(index, noun);
+  }
+  return indices;
+}
+
+uint64_t to_unsigned(nb::handle number, const char* name) {
+  uint64_t value = 0;
+  if (!nb::try_cast(number, value)) {
+    throw invalid(name, " must be an integer from 0 to 2^64 - 1, not ", nb::repr(number).c_str());
+  }
+  return value;
+}
+
+}  // namespace
+
+Indices to_indices(nb::handle listed, const char* noun) {
+  if (auto indices = from_plain_ints(listed, noun)) return std::move(*indices);
+  using Array = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  Array array;
+  if (!nb::try_cast(listed, array, false)) {
+    array =
+        nb::cast<Array>(nb::module_::import_("datadist._convert").attr("indices")(listed, noun));
+  }
+  Indices indices(array.size());
+  for (size_t i = 0; i < indices.size(); ++i) indices[i] = narrowed(array.data()[i], noun);
+  return indices;
+}
+
+Selection to_selection(nb::handle selection) {
+  require(PyTuple_Check(selection.ptr()) && nb::len(selection) == 4, "expected a Selection");
+  const auto field = [&](int i) { return nb::handle(PyTuple_GET_ITEM(selection.ptr(), i)); };
+  return {to_indices(field(0), "block"), to_indices(field(1), "plane"),
+          to_unsigned(field(2), "skip"), to_unsigned(field(3), "plane_bytes")};
+}
+
+}  // namespace datadist

@@ -1,0 +1,35 @@
+// Between Python's values and the core's. All of it needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/endpoint.hpp"
+
+namespace datadist {
+
+namespace nb = nanobind;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline uint32_t to_python(Status status) { return static_cast<uint32_t>(status); }
+inline auto to_python(const PullResult& result) { return std::tuple(result.bytes, result.path); }
+
+// A message can quote a peer, whose bytes need not be UTF-8.
+inline nb::object to_text(std::string_view message) {
+  return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+}
+
+// From a list, a tuple, a range or an array of integers. `noun` is "block" or "plane".
+Indices to_indices(nb::handle listed, const char* noun);
+// From (blocks, planes, skip, plane_bytes).
+Selection to_selection(nb::handle selection);
+
+void bind_shares(nb::class_<Endpoint>& endpoint);
+void bind_tiers(nb::module_& module);
+
+}  // namespace datadist

@@ -1,0 +1,132 @@
+// The owner's side of the TCP transport.
+#include <optional>
+
+#include "transport/splicer.hpp"
+#include "transport/tcp.hpp"
+#include "wire/frame.hpp"
+
+namespace datadist {
+namespace {
+
+// Below this, making a pipe costs more than the copy that it saves.
+constexpr uint64_t kMinSplicedBytes = 256 << 10;
+
+// Serves the Transfers of one lane. It never blocks and moves one window per turn, so neither a
+// frozen peer nor a large transfer holds up the other lanes of its loop.
+class LaneServer final : public Watcher {
+ public:
+  LaneServer(EventLoop& loop, Socket socket, std::shared_ptr<LinkEnd> link)
+      : loop_(loop),
+        socket_(std::move(socket)),
+        link_(std::move(link)),
+        link_use_(link_->lifetime().enter(hang_up())) {}
+
+  void on_ready() override {
+    try {
+      if (!grant_) take_request();
+      if (grant_) move_some();
+      wait_for(grant_ && !request_.writes() ? Interest::kWrite : Interest::kRead);
+    } catch (const std::exception&) {
+      // Raw bytes leave no room for an error. The peer asks for the cause over the link.
+      loop_.forget(socket_.fd());
+    }
+  }
+
+ private:
+  Lifetime::Interrupt hang_up() {
+    return [this](const Error&) { socket_.shut_down(); };
+  }
+
+  void take_request() {
+    const auto frame = reader_.poll(socket_);
+    if (!frame) return;
+    request_ = frame->as<wire::Transfer>();
+    try {
+      grant_.emplace(link_->grant(request_, hang_up()));
+    } catch (const Error& refusal) {
+      return answer(wire::Answer::refusal(refusal));
+    }
+    answer({}, request_.writes() ? 0 : MSG_MORE);
+    if (request_.bytes() <= TcpTransport::kSmallBytes) loop_.poll_for_a_moment();
+    // Spliced pages are read as they are when the peer gets them. Only a Finish that the peer
+    // sends after that can vouch for them.
+    if (!request_.writes() && !request_.finishes && request_.bytes() >= kMinSplicedBytes) {
+      splicer_ = Splicer::make();
+    }
+  }
+
+  void move_some() {
+    grant_->check();
+    Window& window = *grant_->window;
+    window.advance(request_.writes() ? receive(window.pieces()) : send(window.pieces()));
+    if (!window.pieces().empty()) return;
+    splicer_.reset();
+    grant_.reset();
+    if (request_.finishes || request_.writes()) answer(outcome());
+    request_ = {};
+  }
+
+  size_t send(std::span<const iovec> pieces) {
+    if (splicer_) {
+      if (const auto sent = splicer_->send(pieces, socket_)) return *sent;
+      splicer_.reset();
+    }
+    return socket_.send(pieces, request_.finishes ? MSG_MORE : 0);
+  }
+
+  size_t receive(std::span<const iovec> pieces) const {
+    // What a writer sent before it gave up is still in the socket, and must not land.
+    if (socket_.has_hung_up()) throw Broken("the peer gave up");
+    return socket_.receive(pieces);
+  }
+
+  wire::Answer outcome() const {
+    try {
+      if (request_.finishes) link_->finish(request_.finish());
+      return {};
+    } catch (const Error& refusal) {
+      return wire::Answer::refusal(refusal);
+    }
+  }
+
+  void answer(wire::Answer answer, int flags = 0) const {
+    socket_.send_now(wire::encode(std::move(answer)), flags);
+  }
+
+  void wait_for(Interest interest) {
+    if (std::exchange(interest_, interest) != interest) loop_.set_interest(socket_.fd(), interest);
+  }
+
+  EventLoop& loop_;
+  const Socket socket_;
+  const std::shared_ptr<LinkEnd> link_;
+  const Lifetime::Use link_use_;
+  wire::FrameReader reader_{wire::kMaxTransferBytes};
+  wire::Transfer request_;
+  std::optional<Grant> grant_;
+  std::optional<Splicer> splicer_;
+  Interest interest_ = Interest::kRead;
+};
+
+}  // namespace
+
+TcpTransport::TcpTransport(HelperPool& helpers, size_t connections)
+    : helpers_(helpers), connections_(connections) {
+  for (size_t i = 0; i < connections; ++i) {
+    servers_.push_back(std::make_unique<EventLoop>("dd-lanes"));
+  }
+}
+
+void TcpTransport::serve(Socket socket, uint32_t lane, std::shared_ptr<LinkEnd> link) {
+  // A link's lanes go to different threads, and different links start at different ones.
+  EventLoop& loop = *servers_[(link->session().id + lane) % servers_.size()];
+  socket.tune_for_bulk();
+  const int fd = socket.fd();
+  loop.watch(fd, std::make_shared<LaneServer>(loop, std::move(socket), std::move(link)));
+}
+
+void TcpTransport::stop() {
+  for (const auto& loop : servers_) loop->stop();
+}
+
+}  // namespace datadist
