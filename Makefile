@@ -45,8 +45,15 @@ format: setup
 crds: setup
 	$(BIN)/python -m pd_api.crd crds charts/pdcluster/crds
 
-bench: setup
-	$(BIN)/python -m bench.pull_bandwidth
+.venv-bench/.installed: bench/requirements.txt bench/peers.txt constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --constraint constraints.txt --requirement bench/requirements.txt
+	.venv-bench/bin/pip install --no-deps --requirement bench/peers.txt
+	touch $@
+
+bench: setup .venv-bench/.installed
+	$(BIN)/python -m bench
+	$(BIN)/python -m bench.footprint
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv .venv-bench build
