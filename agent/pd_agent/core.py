@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
 import datadist
-from datadist import DataDistError, Lease, Status
+from datadist import Blocks, DataDistError, Lease, Status
 from pd_agent.metrics import Tally
 from pd_agent.requests import Attach, WireLayout
 from pd_api.base import Role
@@ -71,7 +71,7 @@ class CountedEndpoint:
         with self.tally.of("switch_role"):
             self._endpoint.switch_role(_native(role))
 
-    def publish(self, blocks: Sequence[int], tag: bytes, reader: str, seconds: float) -> Lease:
+    def publish(self, blocks: Blocks, tag: bytes, reader: str, seconds: float) -> Lease:
         with self.tally.of("publish"):
             lease = self._endpoint.publish(
                 self._pool(), blocks, tag=tag, reader=reader, seconds=seconds
@@ -91,7 +91,7 @@ class CountedEndpoint:
         with self.tally.of("release"):
             self._endpoint.release(lease)
 
-    async def pull(self, lease: Lease, blocks: Sequence[int], tag: bytes, timeout: float) -> None:
+    async def pull(self, lease: Lease, blocks: Blocks, tag: bytes, timeout: float) -> None:
         deadline = time.monotonic() + timeout
 
         def pull() -> None:

@@ -1,9 +1,11 @@
 """What an engine may send, checked before any of it reaches the core."""
 
 import asyncio
+import base64
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 import datadist
@@ -15,6 +17,16 @@ T = TypeVar("T")
 Size = Annotated[int, Field(ge=0, lt=1 << 63)]
 HexId = Annotated[str, Field(pattern="^[0-9a-f]{1,16}$")]
 HexBytes = Annotated[bytes, BeforeValidator(lambda text: bytes.fromhex(str(text)))]
+
+
+def _unpack_blocks(packed: object) -> datadist.Blocks:
+    if not isinstance(packed, str):
+        raise ValueError("blocks are little-endian 32-bit integers, in base64")
+    return np.frombuffer(base64.b64decode(packed, validate=True), "<i4")
+
+
+# The core checks the range, and ends a pull's lease as for any other failure.
+PackedBlocks = Annotated[datadist.Blocks, PlainValidator(_unpack_blocks)]
 
 
 class WireLease(BaseModel):
@@ -55,7 +67,7 @@ class Attach(BaseModel):
 class Publish(BaseModel):
     op: Literal["publish"]
     id: int
-    blocks: list[Size]
+    blocks: PackedBlocks
     tag: HexBytes
     reader: str
 
@@ -64,8 +76,7 @@ class Pull(BaseModel):
     op: Literal["pull"]
     id: int
     lease: WireLease
-    # The core checks the range, and ends the lease as for any failed pull.
-    blocks: list[int]
+    blocks: PackedBlocks
     tag: HexBytes
 
 

@@ -21,6 +21,7 @@ from pd_attach.protocol import (
     Lease,
     Message,
     PoolLayout,
+    pack_blocks,
 )
 
 log = logging.getLogger(__name__)
@@ -114,7 +115,9 @@ class AgentClient:
 
     def publish(self, blocks: Sequence[int], tag: str, reader: str) -> BlockUse[Lease]:
         """Offer `blocks` to the endpoint `reader`. They are free when the lease ends."""
-        return self._call({"op": "publish", "blocks": list(blocks), "tag": tag, "reader": reader})
+        return self._call(
+            {"op": "publish", "blocks": pack_blocks(blocks), "tag": tag, "reader": reader}
+        )
 
     def keep(self, lease: Lease) -> None:
         """Renew another instance's lease until it is pulled or released."""
@@ -129,7 +132,7 @@ class AgentClient:
             if not self.available:
                 self.release(lease)
             return self._call(
-                {"op": "pull", "lease": lease.to_json(), "blocks": list(blocks), "tag": tag}
+                {"op": "pull", "lease": lease.to_json(), "blocks": pack_blocks(blocks), "tag": tag}
             )
 
     def release(self, lease: Lease) -> None:

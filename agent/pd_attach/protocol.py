@@ -1,5 +1,6 @@
 """The messages between an engine and its agent. docs/agent.md describes them."""
 
+import base64
 import hashlib
 import json
 import os
@@ -63,6 +64,11 @@ class Lease:
 def prompt_tag(token_ids: Sequence[int]) -> str:
     """Bind a lease to the tokens whose KV it holds."""
     return hashlib.sha256(struct.pack(f"<{len(token_ids)}q", *token_ids)).hexdigest()
+
+
+def pack_blocks(blocks: Sequence[int]) -> str:
+    """As JSON numbers, a long list costs more time than copying its blocks."""
+    return base64.b64encode(struct.pack(f"<{len(blocks)}i", *blocks)).decode()
 
 
 def encode_frame(message: Mapping[str, Any]) -> bytes:

@@ -60,20 +60,21 @@ void in_threads(size_t threads, size_t count, Share share) {
   run(0);
 }
 
-// Blocks start at a page and are whole pages long.
-void stream(char* to, const char* from, size_t bytes) {
-#if defined(__AVX512F__)
+// Blocks start at a page and are whole pages long. It asks for its source a page ahead.
+void stream(char* to, const char* from, size_t bytes, const char* next) {
   for (size_t at = 0; at < bytes; at += 64) {
+    __builtin_prefetch(at + 4096 < bytes ? from + at + 4096 : next + (at + 4096 - bytes), 0, 2);
+#if defined(__AVX512F__)
     _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), _mm512_load_si512(from + at));
-  }
 #elif defined(__x86_64__)
-  for (size_t at = 0; at < bytes; at += 16) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_load_si128(reinterpret_cast<const __m128i*>(from + at)));
-  }
+    for (size_t part = at; part < at + 64; part += 16) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                       _mm_load_si128(reinterpret_cast<const __m128i*>(from + part)));
+    }
 #else
-  std::memcpy(to, from, bytes);
+    std::memcpy(to + at, from + at, 64);
 #endif
+  }
 }
 
 }  // namespace
@@ -116,7 +117,8 @@ extern "C" void raw_copy(size_t threads, char* to, const char* from, int64_t* bl
                          int64_t* slots, size_t count, size_t block_bytes) {
   in_threads(threads, count, [&](size_t, size_t first, size_t end) {
     for (size_t i = first; i < end; ++i) {
-      stream(to + slots[i] * block_bytes, from + blocks[i] * block_bytes, block_bytes);
+      stream(to + slots[i] * block_bytes, from + blocks[i] * block_bytes, block_bytes,
+             from + blocks[std::min(i + 1, end - 1)] * block_bytes);
     }
     std::atomic_thread_fence(std::memory_order_seq_cst);
   });

@@ -49,7 +49,7 @@ class Reader(_Side, BaseReader):
         self.fds = (ctypes.c_int * len(fds))(*fds)
 
     def pull(self, block_bytes: int, blocks: Ids, slots: Ids, offer: None) -> None:
-        lists = blocks.ctypes.data, slots.ctypes.data
+        lists = blocks.tobytes(), slots.tobytes()
         if not self.native.raw_pull(
             self.fds, self.connections, self.pool.address, *lists, len(blocks), block_bytes
         ):

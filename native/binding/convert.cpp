@@ -1,6 +1,6 @@
 #include "convert.hpp"
 
-#include <nanobind/ndarray.h>
+#include <cstring>
 
 namespace datadist {
 namespace {
@@ -26,6 +26,26 @@ std::optional<Indices> from_plain_ints(nb::handle listed, const char* noun) {
   return indices;
 }
 
+std::optional<Indices> from_int64_buffer(nb::handle listed, const char* noun) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(listed.ptr(), &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&view, PyBuffer_Release);
+  const std::string_view format = view.format;
+  if (view.ndim != 1 || view.itemsize != sizeof(int64_t) || (format != "l" && format != "q")) {
+    return std::nullopt;
+  }
+  Indices indices(static_cast<size_t>(view.shape[0]));
+  for (size_t i = 0; i < indices.size(); ++i) {
+    int64_t index;
+    std::memcpy(&index, static_cast<const char*>(view.buf) + i * sizeof index, sizeof index);
+    indices[i] = narrowed(index, noun);
+  }
+  return indices;
+}
+
 uint64_t to_unsigned(nb::handle number, const char* name) {
   uint64_t value = 0;
   if (!nb::try_cast(number, value)) {
@@ -38,15 +58,9 @@ uint64_t to_unsigned(nb::handle number, const char* name) {
 
 Indices to_indices(nb::handle listed, const char* noun) {
   if (auto indices = from_plain_ints(listed, noun)) return std::move(*indices);
-  using Array = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  Array array;
-  if (!nb::try_cast(listed, array, false)) {
-    array =
-        nb::cast<Array>(nb::module_::import_("datadist._convert").attr("indices")(listed, noun));
-  }
-  Indices indices(array.size());
-  for (size_t i = 0; i < indices.size(); ++i) indices[i] = narrowed(array.data()[i], noun);
-  return indices;
+  if (auto indices = from_int64_buffer(listed, noun)) return std::move(*indices);
+  const nb::object array = nb::module_::import_("datadist._convert").attr("indices")(listed, noun);
+  return from_int64_buffer(array, noun).value();
 }
 
 Selection to_selection(nb::handle selection) {

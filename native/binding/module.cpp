@@ -114,15 +114,11 @@ void bind_links(nb::class_<Endpoint>& endpoint) {
 }
 
 // A pull that fails ends its lease, also if it fails before the core sees it.
-Indices slots_or_release(Endpoint& endpoint, const Lease& lease, nb::handle blocks) {
+Indices slots_or_abandon(Endpoint& endpoint, const Lease& lease, nb::handle blocks) {
   try {
     return to_indices(blocks, "block");
   } catch (const std::exception&) {
-    try {
-      endpoint.release(lease);
-    } catch (const Error&) {
-      // With no link, the lease has ended anyway.
-    }
+    endpoint.abandon(lease, Status::kParamInvalid);
     throw;
   }
 }
@@ -141,7 +137,7 @@ void bind_leases(nb::class_<Endpoint>& endpoint) {
       .def("pull", [](Endpoint& self, const LeaseTuple& lease,
                       const std::shared_ptr<Region>& region, nb::handle blocks,
                       const nb::bytes& tag, double timeout) {
-        Indices slots = slots_or_release(self, to_lease(lease), blocks);
+        Indices slots = slots_or_abandon(self, to_lease(lease), blocks);
         const std::string tag_bytes = to_string(tag);
         const nb::gil_scoped_release no_gil;
         return to_python(self.pull(to_lease(lease), region, std::move(slots), tag_bytes, timeout));
@@ -195,6 +191,8 @@ void bind_node(nb::module_& module) {
 }  // namespace datadist
 
 NB_MODULE(_core, module) {
+  // A daemon thread that holds an endpoint at exit is no leak to tell users about.
+  nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(datadist::translate_exception);
   module.attr("PROTOCOL_VERSION") = datadist::wire::kVersion;
   datadist::bind_endpoint(module);

@@ -57,4 +57,4 @@ def indices(value: Blocks, noun: str) -> NDArray[np.int64]:
         raise invalid(rule) from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise invalid(rule)
-    return np.ascontiguousarray(array, dtype=np.int64)
+    return np.array(array, dtype=np.int64)

@@ -12,7 +12,7 @@ import pytest
 
 from pd_api.base import Role
 from pd_attach import AgentError, HostPool
-from pd_attach.protocol import FRAME_HEADER, MAX_FRAME_BYTES, VERSION, socket_address
+from pd_attach.protocol import FRAME_HEADER, MAX_FRAME_BYTES, VERSION, pack_blocks, socket_address
 from tests.agent.ranks import (
     FINGERPRINT,
     LAYOUT,
@@ -48,7 +48,7 @@ BROKEN_FRAMES = {
     "too deep": frame(b"[" * 100_000),
     "too long": FRAME_HEADER.pack(MAX_FRAME_BYTES + 1),
     "half a character": frame(
-        {"op": "publish", "id": 1, "blocks": [0], "tag": "", "reader": "\ud800"}
+        {"op": "publish", "id": 1, "blocks": pack_blocks([0]), "tag": "", "reader": "\ud800"}
     ),
 }
 
@@ -238,12 +238,17 @@ def test_a_broken_frame_detaches_that_engine_alone(remote_pair, declared, wire, 
     ("message", "cause"),
     [
         ({"op": "dance"}, "dance"),
-        ({"op": "publish", "blocks": [0], "tag": TAG}, "reader"),
-        ({"op": "publish", "blocks": ["x"], "tag": TAG, "reader": "r"}, "blocks.0"),
-        ({"op": "publish", "blocks": [64], "tag": TAG, "reader": "r"}, "64"),
-        ({"op": "publish", "blocks": [0], "tag": "zz", "reader": "r"}, "tag"),
-        ({"op": "publish", "blocks": [0], "tag": TAG, "reader": ""}, "reader"),
-        ({"op": "pull", "blocks": [0], "tag": TAG, "lease": {"owner": "o"}}, "lease.incarnation"),
+        ({"op": "publish", "blocks": pack_blocks([0]), "tag": TAG}, "reader"),
+        ({"op": "publish", "blocks": [0], "tag": TAG, "reader": "r"}, "blocks"),
+        ({"op": "publish", "blocks": "AAAA", "tag": TAG, "reader": "r"}, "blocks"),
+        ({"op": "publish", "blocks": "é!", "tag": TAG, "reader": "r"}, "blocks"),
+        ({"op": "publish", "blocks": pack_blocks([64]), "tag": TAG, "reader": "r"}, "64"),
+        ({"op": "publish", "blocks": pack_blocks([0]), "tag": "zz", "reader": "r"}, "tag"),
+        ({"op": "publish", "blocks": pack_blocks([0]), "tag": TAG, "reader": ""}, "reader"),
+        (
+            {"op": "pull", "blocks": pack_blocks([0]), "tag": TAG, "lease": {"owner": "o"}},
+            "lease.incarnation",
+        ),
     ],
 )
 def test_a_bad_request_is_answered_and_the_engine_stays_attached(declared, wire, message, cause):

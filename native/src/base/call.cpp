@@ -35,9 +35,10 @@ void Call::await(int fd, short events) const {
 
 void Call::await_soon(int fd, short events) const {
   pollfd watched{fd, events, 0};
-  for (const Time until = Clock::now() + kPollBeforeSleep; Clock::now() < until;) {
-    if (::poll(&watched, 1, 0) > 0) return;
-    ::sched_yield();  // The thread that is to answer may be waiting for this very core.
+  for (const Time until = Clock::now() + kPollBeforeSleep; Clock::now() < until; ::sched_yield()) {
+    for (unsigned i = 0; i < kPollsPerYield; ++i) {
+      if (::poll(&watched, 1, 0) > 0) return;
+    }
   }
   await(fd, events);
 }

@@ -13,6 +13,8 @@ using Duration = Clock::duration;
 inline constexpr int kMaxSeconds = 1'000'000;
 // Waking a thread costs several round trips on a fast network, so a waiter polls this long first.
 inline constexpr Duration kPollBeforeSleep = std::chrono::microseconds(200);
+// The thread that is to answer may be waiting for this very core, so a poller yields now and then.
+inline constexpr unsigned kPollsPerYield = 8;
 
 inline Duration checked_duration(double seconds, const char* name) {
   if (!(seconds > 0 && seconds <= kMaxSeconds)) {  // Written so that NaN fails too.

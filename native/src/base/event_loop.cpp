@@ -84,7 +84,10 @@ void EventLoop::run() {
   for (;;) {
     const bool polls = Clock::now() < polls_until_;
     const int timeout = polls ? 0 : next_timeout();
-    const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+    int ready = 0;
+    for (unsigned i = 0; ready == 0 && i < (polls ? kPollsPerYield : 1); ++i) {
+      ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+    }
     if (polls && ready == 0) ::sched_yield();
     for (int i = 0; i < ready; ++i) dispatch(events[i].data.fd);
     while (fire_one_timer()) {

@@ -69,6 +69,8 @@ class Endpoint final : public LinkHost, public std::enable_shared_from_this<Endp
   void release(const Lease& lease);
   PullResult pull(const Lease& lease, const std::shared_ptr<Region>& region, Indices blocks,
                   const std::string& tag, double timeout_seconds);
+  // Ends the lease as a pull that failed with `outcome` would.
+  void abandon(const Lease& lease, Status outcome);
   size_t lease_count() const;
 
   void share(const std::string& name, ShareTerms terms);

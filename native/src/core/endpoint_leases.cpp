@@ -108,6 +108,15 @@ PullResult Endpoint::pull(const Lease& lease, const std::shared_ptr<Region>& reg
   return {request.end, pulling.over.path};
 }
 
+void Endpoint::abandon(const Lease& lease, Status outcome) {
+  std::lock_guard lock(mutex_);
+  const auto entry = outbound_.find(lease.owner);
+  if (entry == outbound_.end() || pulling_.contains({lease.owner, lease.id})) return;
+  Link& link = *entry->second.link;
+  if (lease.incarnation != link.session().peer_incarnation) return;
+  link.tell(wire::Finish{.offer = lease.id, .outcome = outcome});
+}
+
 size_t Endpoint::lease_count() const {
   std::lock_guard lock(mutex_);
   return leases_.size();

@@ -14,11 +14,12 @@ class ByteCopier {
   // Other threads are sure to see the copied bytes only after this.
   ~ByteCopier();
 
-  // The two may overlap.
-  void copy(std::byte* to, const std::byte* from, size_t bytes) const;
+  // The two may overlap. `next` is the source of the following copy, if that is known.
+  void copy(std::byte* to, const std::byte* from, size_t bytes, const std::byte* next) const;
 
  private:
-  using CopyLines = void (*)(std::byte* to, const std::byte* from, size_t bytes);
+  using CopyLines = void (*)(std::byte* to, const std::byte* from, size_t bytes,
+                             const std::byte* next);
 
   const CopyLines stream_lines_;  // Null where memmove is to do it all.
 };

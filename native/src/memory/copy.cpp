@@ -13,8 +13,10 @@ size_t copy_pieces(std::span<const iovec> from, std::span<const iovec> to,
   size_t written = 0;
   while (!from.empty() && !to.empty()) {
     const size_t bytes = std::min(from[0].iov_len - read, to[0].iov_len - written);
+    const bool more = read + bytes == from[0].iov_len && from.size() > 1;
     copier.copy(static_cast<std::byte*>(to[0].iov_base) + written,
-                static_cast<const std::byte*>(from[0].iov_base) + read, bytes);
+                static_cast<const std::byte*>(from[0].iov_base) + read, bytes,
+                more ? static_cast<const std::byte*>(from[1].iov_base) : nullptr);
     total += bytes;
     read += bytes;
     written += bytes;

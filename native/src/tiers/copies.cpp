@@ -132,7 +132,10 @@ Completion copy_host_to_host(MemoryTasks tasks, uint64_t bytes, Stream& stream) 
   check_tasks(tasks, bytes);
   return stream.enqueue([tasks = std::move(tasks), bytes] {
     const ByteCopier copier(tasks.size() * bytes);
-    for (const auto& [to, from] : tasks) copier.copy(at(to), at(from), bytes);
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      const std::byte* next = i + 1 < tasks.size() ? at(tasks[i + 1].second) : nullptr;
+      copier.copy(at(tasks[i].first), at(tasks[i].second), bytes, next);
+    }
   });
 }
 

@@ -33,7 +33,7 @@ class Exchange {
   }
 
   wire::Answer next_answer() const {
-    for (wire::FrameReader reader;; await_input()) {
+    for (auto reader = wire::FrameReader::of<wire::Answer>();; await_input()) {
       if (const auto frame = reader.poll(socket_)) return frame->as<wire::Answer>();
     }
   }

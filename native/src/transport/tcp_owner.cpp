@@ -101,7 +101,7 @@ class LaneServer final : public Watcher {
   const Socket socket_;
   const std::shared_ptr<LinkEnd> link_;
   const Lifetime::Use link_use_;
-  wire::FrameReader reader_{wire::kMaxTransferBytes};
+  wire::FrameReader reader_ = wire::FrameReader::of<wire::Transfer>(wire::kMaxTransferBytes);
   wire::Transfer request_;
   std::optional<Grant> grant_;
   std::optional<Splicer> splicer_;

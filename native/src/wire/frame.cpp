@@ -5,23 +5,25 @@
 namespace datadist::wire {
 
 std::optional<Frame> FrameReader::poll(const Socket& socket) {
-  if (body_.empty()) {
-    if (!fill(socket, &length_, sizeof length_)) return std::nullopt;
-    if (length_ == 0 || length_ > max_bytes_) {
-      throw protocol_error(concat("a frame claims ", length_, " bytes"));
-    }
-    body_.resize(length_);
+  uint32_t length = 0;
+  const bool begun = fill(socket, sizeof length + min_bytes_);
+  if (filled_ < sizeof length) return std::nullopt;
+  std::memcpy(&length, bytes_.data(), sizeof length);
+  if (length < min_bytes_ || length > max_bytes_) {
+    throw protocol_error(concat("a frame claims ", length, " bytes"));
   }
-  if (!fill(socket, body_.data(), body_.size())) return std::nullopt;
-  return Frame(std::exchange(body_, {}));
+  if (!begun || !fill(socket, sizeof length + length)) return std::nullopt;
+  filled_ = 0;
+  bytes_.erase(0, sizeof length);
+  return Frame(std::exchange(bytes_, {}));
 }
 
-bool FrameReader::fill(const Socket& socket, void* buffer, size_t size) {
-  const iovec rest{static_cast<char*>(buffer) + filled_, size - filled_};
+bool FrameReader::fill(const Socket& socket, size_t size) {
+  if (filled_ >= size) return true;
+  bytes_.resize(size);
+  const iovec rest{bytes_.data() + filled_, size - filled_};
   filled_ += socket.receive({&rest, 1});
-  if (filled_ < size) return false;
-  filled_ = 0;
-  return true;
+  return filled_ == size;
 }
 
 Frame receive_frame(const Socket& socket, const Call& call) {

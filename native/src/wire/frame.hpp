@@ -152,14 +152,23 @@ class FrameReader {
  public:
   explicit FrameReader(size_t max_bytes = kMaxFrameBytes) : max_bytes_(max_bytes) {}
 
+  // Where only one type of message can come, its least size is known, and most take a single read.
+  template <Record Message>
+  static FrameReader of(size_t max_bytes = kMaxFrameBytes) {
+    static const size_t least = encode(Message{}).size() - sizeof(uint32_t);
+    FrameReader reader(max_bytes);
+    reader.min_bytes_ = least;
+    return reader;
+  }
+
   std::optional<Frame> poll(const Socket& socket);
 
  private:
-  bool fill(const Socket& socket, void* buffer, size_t size);
+  bool fill(const Socket& socket, size_t size);
 
+  size_t min_bytes_ = 1;
   const size_t max_bytes_;
-  uint32_t length_ = 0;
-  std::string body_;  // Empty while the length is being read.
+  std::string bytes_;  // The length, then the frame.
   size_t filled_ = 0;
 };
 
