@@ -151,6 +151,10 @@ class Caches:
             size = max(nbytes, 1)
             self._pools[DEVICE].free(self._pools[DEVICE].allocate(size, 1), size)
 
+    def release_pools(self) -> None:
+        for pool in self._pools.values():
+            pool.release()
+
     def _check_any_pool(self) -> None:
         if not self._pools:
             message = "there is no memory pool: set mem_pool_cfg or host_mem_pool_cfg"

@@ -42,11 +42,11 @@ class Engine:
             )
             self.caches = Caches(self.endpoint, options)
             self._listeners = Listeners(self._node)
+            self._comms = Comms(cluster_id, self.endpoint, self._listeners, options)
             self._listening = address and self._listeners.acquire(address)
-        except DataDistError:
+        except BaseException:
             self._node.close()
             raise
-        self._comms = Comms(cluster_id, self.endpoint, self._listeners, options)
         self.transfers = Transfers(self.endpoint, self.caches, self._comms, options)
 
     @property
@@ -106,7 +106,9 @@ class Engine:
                 self.endpoint.remap(*overlap)
 
     def close(self) -> None:
+        self._comms.close()
         self._node.close()
+        self.caches.release_pools()
 
 
 def start(cluster_id: int, options: Mapping[str, str]) -> Engine:

@@ -56,5 +56,10 @@ class Pool:
             else:
                 self._free.insert(at, (start, end))
 
+    def release(self) -> None:
+        """Gives the pages back, which a program's stale Cache would else keep for ever."""
+        with suppress(OSError):  # Locked pages stay until the pool is collected.
+            self._memory.madvise(mmap.MADV_DONTNEED)
+
     def _in_pages(self, nbytes: int) -> int:
         return -(-nbytes // self._page) * self._page

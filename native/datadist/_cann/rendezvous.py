@@ -4,8 +4,9 @@ import ipaddress
 import json
 from collections import Counter
 from collections.abc import Mapping
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from datadist._cann.options import Address, validated
 from datadist._convert import invalid
@@ -17,14 +18,22 @@ MAX_TABLE_CHARACTERS = 4 << 20
 OVERRIDE = "DATADIST_RENDEZVOUS"
 
 
+# By way of text, or JSON's true would pass for 1.
+_Number = Annotated[
+    int,
+    Field(ge=0),
+    BeforeValidator(lambda given: str(given) if isinstance(given, bool) else given),
+]
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
 
 class _Device(_Part):
-    device_id: int = Field(ge=0)
-    rank_id: int = Field(ge=0)
-    device_ip: str = ""
+    device_id: _Number
+    rank_id: _Number
+    device_ip: str | None = None
 
 
 class _Server(_Part):
@@ -37,9 +46,11 @@ class _Table(_Part):
     status: str = "completed"
 
 
-def addresses(ranks: Mapping[int, int], rank_table: str, override: str) -> dict[int, Address]:
+def addresses(
+    ranks: Mapping[int, int], rank_table: str, overrides: Mapping[str, Address]
+) -> dict[int, Address]:
     """Each cluster's address, given each cluster's rank."""
-    table, overrides = _parse(rank_table), _parse_override(override)
+    table = _parse(rank_table)
     members: dict[int, tuple[_Server, _Device]] = {}
     for server in table.server_list:
         for device in server.device:
@@ -60,7 +71,7 @@ def addresses(ranks: Mapping[int, int], rank_table: str, override: str) -> dict[
 
 
 def _host(server: _Server, device: _Device) -> str:
-    for candidate in (server.server_id, device.device_ip):
+    for candidate in (server.server_id, device.device_ip or ""):
         try:
             return str(ipaddress.ip_address(candidate))
         except ValueError:
@@ -92,7 +103,7 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-def _parse_override(text: str) -> dict[str, Address]:
+def parse_overrides(text: str) -> dict[str, Address]:
     overrides: dict[str, Address] = {}
     for entry in filter(str.strip, text.split(",")):
         member, _, address = entry.partition("=")
@@ -103,4 +114,6 @@ def _parse_override(text: str) -> dict[str, Address]:
         if name in overrides:
             raise invalid(f"{OVERRIDE} names {name} twice")
         overrides[name] = Address.parse(address, f"{OVERRIDE}'s entry for {name}")
+        if overrides[name].port == 0:
+            raise invalid(f"{OVERRIDE}'s entry for {name} has port 0, which no peer can dial")
     return overrides
