@@ -1,11 +1,13 @@
 """The binding's argument types. As there, a wrong type or width is a TypeError."""
 
 import functools
+import ipaddress
 import operator
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Annotated, ParamSpec, TypeVar
 
+import numpy as np
 from pydantic import (
     BeforeValidator,
     Field,
@@ -20,12 +22,21 @@ _R = TypeVar("_R")
 
 
 def _block_list(listed: Sequence[int]) -> list[int]:
-    if isinstance(listed, str | bytes):
+    if not isinstance(listed, list | tuple | range | np.ndarray):
         raise TypeError("a block list must be a list of ints")
     try:
         return array("Q", listed).tolist()  # Far faster than a check of each in Python.
     except OverflowError:
         raise TypeError("block indices must fit 64 unsigned bits") from None
+
+
+def _ip(given: int | str) -> int | str:
+    """IPv4 is a number. IPv6, which does not fit one, is text."""
+    if isinstance(given, str):
+        return str(ipaddress.ip_address(given))
+    if not 0 <= operator.index(given) < 1 << 32:
+        raise TypeError("an IPv4 address must fit 32 unsigned bits")
+    return operator.index(given)
 
 
 _Index = BeforeValidator(operator.index)
@@ -45,7 +56,7 @@ PullTuple = tuple[I64, U32, BlockList, BlockList, Sequence[U64], Sequence[U64], 
 CopyTuple = tuple[I64, I64, U32, U32, U64, I64, U64, Sequence[tuple[U64, U64]]]
 TransferTuple = tuple[I64, U32, U64, Sequence[U64], U64, U64, U32, U32, U64, U64]
 BlocksTuple = tuple[U64, BlockList, BlockList]
-_Address = tuple[Annotated[Text | U32, Field(union_mode="left_to_right")], U16]
+_Address = tuple[Annotated[int | str, PlainValidator(_ip)], U16]
 ClusterTuple = tuple[U64, I32, Sequence[_Address], Sequence[_Address]]
 
 

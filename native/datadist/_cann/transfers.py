@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from datadist._cann.caches import Cache, Caches
 from datadist._cann.comms import Comms
 from datadist._cann.options import MAX_SECONDS, Options, seconds
@@ -31,15 +33,16 @@ class Transfers:
 
     def pull(self, key: Key, source: Part, cache_id: int, target: Part, size: int = -1) -> None:
         """`size` is the bytes per tensor of a row, or -1 for all that fit."""
-        peer = self._peer(key.cluster_id)
+        peer = endpoint_name(key.cluster_id)
+        if peer == self._name:
+            raise invalid(f"{peer} is this process; copy within it with copy_cache or copy_blocks")
         cache, name = self._caches[cache_id], key.pulled_name()
         by_block = _check_parts(source, target)
         if key.is_blocks != by_block:
             raise invalid("source blocks need a blocks key, and a blocks key needs source blocks")
-        if size != -1 and size <= 0:
-            raise invalid(f"size must be -1 or above 0, not {size}")
+        if size != -1 and ((room := max(len(target.blocks), 1) * cache.stride) < size or size < 1):
+            raise invalid(f"size must be -1 or between 1 and {room}, not {size}")
         self._check_local(cache, target)
-        self._comms.check_ready(peer)
 
         def read(remote: RemoteCache, timeout: float) -> None:
             self._check_readable(cache, remote)
@@ -65,6 +68,7 @@ class Transfers:
             )
 
         try:
+            self._comms.check_ready(peer)
             self._remote.use(peer, name, self._timeout, read)
         except DataDistError as error:
             _check_blocks(cache, target.blocks)  # A bad argument comes before a missing link.
@@ -101,7 +105,7 @@ class Transfers:
         source: Part,
         cluster_id: int,
         addresses: Sequence[int],
-        blocks: Blocks,
+        blocks: Sequence[int],
         block_bytes: int,
     ) -> None:
         """Each of `source.tensors` to an address, which must lie in a cache of the peer."""
@@ -117,15 +121,9 @@ class Transfers:
         places = [self._place(peer, each, cache.stride, wanted, deadline) for each in addresses]
         for tensor, (remote, plane, offset) in zip(source.tensors, places, strict=True):
             first, skip = divmod(offset, remote.share.block_bytes)
-            target = Part(first, indices(blocks, "block") + first, (plane,))
+            target = Part(first, [first + block for block in blocks], (plane,))
             one = source._replace(tensors=(tensor,))
             self._write(cache, one, remote, target, block_bytes, skip, time_left(deadline))
-
-    def _peer(self, cluster_id: int) -> str:
-        peer = endpoint_name(cluster_id)
-        if peer == self._name:
-            raise invalid(f"{peer} is this process; copy within it with copy_cache or copy_blocks")
-        return peer
 
     def _check_local(self, cache: Cache, part: Part) -> None:
         if self._direct and not cache.traits.remote_accessible:
@@ -157,7 +155,7 @@ class Transfers:
     def _prepare_push(
         self, cache_id: int, source: Part, cluster_id: int, target: Part, block_bytes: int
     ) -> tuple[str, Cache]:
-        peer, cache = self._peer(cluster_id), self._caches[cache_id]
+        peer, cache = endpoint_name(cluster_id), self._caches[cache_id]
         if not _check_parts(source, target) and len(target.blocks) and not block_bytes:
             raise invalid("cutting a row into blocks needs the size of the destination's blocks")
         self._check_local(cache, source)
@@ -229,9 +227,11 @@ def _check_parts(source: Part, target: Part) -> bool:
 
 
 def _check_blocks(cache: Cache, blocks: Blocks) -> None:
-    listed = indices(blocks, "block")
-    if (outside := listed[listed >= cache.rows]).size:
-        raise invalid(f"block {outside[0]} is outside the {cache.rows} blocks of cache {cache.id}")
+    listed = np.sort(indices(blocks, "block").view(np.uint64))
+    if listed.size and listed[-1] >= cache.rows:
+        raise invalid(f"block {listed[-1]} is outside the {cache.rows} blocks of cache {cache.id}")
+    if (twins := listed[1:][listed[1:] == listed[:-1]]).size:
+        raise invalid(f"destination block {twins[0]} is listed twice")
 
 
 def _from_row(

@@ -87,11 +87,11 @@ class Key(NamedTuple):
         return blocks_name(self.model_id) if self.is_blocks else None
 
     def pulled_name(self) -> str:
-        if self.cache_id >= 0:
+        if self.cache_id != -1:
             return cache_name(self.cache_id)
         name = self.bound_name()
         if name is None or (self.req_id != NO_ID and self.prefix_id != NO_ID):
-            raise invalid("a cache key must set exactly one of req_id and prefix_id")
+            raise invalid("a key must set a cache id, or exactly one of req_id and prefix_id")
         return name
 
 

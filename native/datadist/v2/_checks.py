@@ -24,13 +24,17 @@ def one_of(name: str, value: object, *kinds: type) -> None:
         raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
 
 
+def integer(name: str, value: object) -> int:
+    if not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be int, not {type(value).__name__}")
+    return int(value)
+
+
 def _integer(low: int, high: int) -> Callable[[str, object], int]:
     def check(name: str, value: object) -> int:
-        if not isinstance(value, int | np.integer):
-            raise TypeError(f"{name} must be int, not {type(value).__name__}")
-        if not low <= value <= high:
+        if not low <= (number := integer(name, value)) <= high:
             raise ValueError(f"{name} must be between {low} and {high}, not {value}")
-        return int(value)
+        return number
 
     return check
 

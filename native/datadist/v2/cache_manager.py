@@ -169,7 +169,8 @@ class CacheManager:
             self._id("dst", dst, is_blocks=False),
             self._id("src", src, is_blocks=False),
         )
-        _checks.u64("req_id", req_id or 0)
+        if req_id is not None:
+            _checks.u64("req_id", req_id)
         with translated:
             copies.copy_row(
                 self._engine.endpoint,
@@ -254,7 +255,8 @@ class CacheManager:
                 ("dst_block_indices", dst_block_indices),
             )
         )
-        block_bytes = _checks.u64("dst_block_memory_size", dst_block_memory_size or 0)
+        size = dst_block_memory_size
+        block_bytes = 0 if size is None else _checks.u64("dst_block_memory_size", size)
         source = Source(self._engine.transfers, src_cache, blocks, target_blocks, block_bytes)
         with translated:
             if self._direct:

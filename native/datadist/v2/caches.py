@@ -46,6 +46,8 @@ class CacheDesc:
         self.placement = _checks.instance("placement", placement, Placement)
         self.batch_dim = self._dimension("batch_dim_index", batch_dim_index, lowest=0)
         self.seq_len_dim_index = self._dimension("seq_len_dim_index", seq_len_dim_index, lowest=-1)
+        if kv_tensor_format is not None:
+            _checks.instance("kv_tensor_format", kv_tensor_format, str)
         self.kv_tensor_format = kv_tensor_format
 
     @property

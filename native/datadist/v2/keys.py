@@ -19,7 +19,7 @@ def _bind(
         bound[name] = value
     for name in names[:required]:
         _checks.rule(name in bound, f"{kind} needs {name}")
-    return {name: _checks.u64(name, value) for name, value in bound.items()}
+    return {name: _checks.integer(name, value) for name, value in bound.items()}
 
 
 class _AnyKey:
@@ -41,6 +41,8 @@ class CacheKey(_AnyKey):
         given = _bind(
             "CacheKey", ("cluster_id", "req_id", "model_id", "prefix_id"), 2, args, kwargs
         )
+        for name, value in given.items():
+            _checks.u64(name, value)
         prefix_id, model_id = given.get("prefix_id", NO_ID), given.get("model_id", 0)
         self._key = Key(given["cluster_id"], -1, 0, given["req_id"], prefix_id, model_id, False)
 
