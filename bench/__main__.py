@@ -1,4 +1,4 @@
-"""Measures datadist beside NIXL, Mooncake, gloo and raw limits. docs/benchmarks.md has the method."""
+"""datadist beside NIXL, Mooncake, gloo and raw limits. docs/benchmarks.md has the method."""
 
 import argparse
 import json

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,20 +26,20 @@ SETTLE_SECONDS = 0.02
 class _Worker:
     def __init__(self, contender: Contender, kind: str, pool_bytes: int) -> None:
         self._name = f"the {kind.lower()} of {contender.name}"
+        self._log = Path(tempfile.gettempdir()) / f"{contender.name} {kind}.log"
         self._pipe, theirs = multiprocessing.Pipe()
         arguments = (theirs.fileno(), contender.module, kind, pool_bytes, contender.variant)
-        self.process = subprocess.Popen(
-            [
-                PEERS_PYTHON if contender.is_peer else sys.executable,
-                "-m",
-                "bench.worker",
-                *map(str, arguments),
-            ],
-            cwd=ROOT,
-            env=os.environ | dict(contender.environment),
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
+        python = PEERS_PYTHON if contender.is_peer else sys.executable
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [python, "-m", "bench.worker", *map(str, arguments)],
+                cwd=ROOT,
+                env=os.environ | dict(contender.environment),
+                pass_fds=[theirs.fileno()],
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
         theirs.close()
 
     def answer(self) -> Any:
@@ -46,7 +47,9 @@ class _Worker:
             if self._pipe.poll(PATIENCE_SECONDS):
                 return self._pipe.recv()
         except EOFError:
-            raise SystemExit(f"{self._name} failed; its error is above") from None
+            raise SystemExit(
+                f"{self._name} failed:\n{self._log.read_text(errors='replace')}"
+            ) from None
         raise SystemExit(f"{self._name} gave no answer in {PATIENCE_SECONDS:g} s")
 
     def ask(self, *command: object) -> Any:

@@ -53,7 +53,7 @@ def main() -> None:
     parent.send("ready")
     while True:
         command, *arguments = parent.recv()
-        parent.send(commands[command](side, *arguments))  # type: ignore[operator]
+        parent.send(commands[command](side, *arguments))
 
 
 if __name__ == "__main__":

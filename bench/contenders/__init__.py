@@ -30,7 +30,7 @@ _MOONCAKE = {
     "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "65535",
     "MC_TCP_LANES_PER_PEER": "4",
     "MC_TCP_SLICE_SIZE": "65536",
-    "GLOG_minloglevel": "3",
+    "MC_LOG_LEVEL": "ERROR",
 }
 _GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 

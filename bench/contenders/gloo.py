@@ -2,9 +2,10 @@
 
 import tempfile
 import threading
+from typing import Any
 
 import torch
-from torch.distributed import FileStore, ProcessGroupGloo  # type: ignore[attr-defined]
+import torch.distributed
 
 from bench.contenders.sides import BaseOwner, BaseReader
 from bench.workload import MIB, Ids, Pool
@@ -19,7 +20,8 @@ class _Side:
         self.staging = torch.zeros(PIECE_BYTES // 8, dtype=torch.int64)
 
     def join(self, path: str, rank: int) -> None:
-        self.group = ProcessGroupGloo(FileStore(path, 2), rank, 2)
+        distributed: Any = torch.distributed  # Its stubs lack send and recv.
+        self.group = distributed.ProcessGroupGloo(distributed.FileStore(path, 2), rank, 2)
 
     def staged(self, block_bytes: int, count: int) -> torch.Tensor:
         return self.staging.view(-1, block_bytes // 8)[:count]
@@ -39,7 +41,7 @@ class Owner(_Side, BaseOwner):
             block_bytes, count = header.tolist()
             blocks = torch.empty(count, dtype=torch.int64)
             self.group.recv([blocks], 1, 0).wait()
-            for some in blocks.split(PIECE_BYTES // block_bytes):  # type: ignore[no-untyped-call]
+            for some in blocks.split(PIECE_BYTES // block_bytes):
                 staged = self.staged(block_bytes, len(some))
                 torch.index_select(self.words.view(-1, block_bytes // 8), 0, some, out=staged)
                 self.group.send([staged], 1, 0).wait()
@@ -52,7 +54,7 @@ class Reader(_Side, BaseReader):
     def pull(self, block_bytes: int, blocks: Ids, slots: Ids, offer: None) -> None:
         self.group.send([torch.tensor([block_bytes, len(blocks)])], 0, 0).wait()
         self.group.send([torch.from_numpy(blocks)], 0, 0).wait()
-        for some in torch.from_numpy(slots).split(PIECE_BYTES // block_bytes):  # type: ignore[no-untyped-call]
+        for some in torch.from_numpy(slots).split(PIECE_BYTES // block_bytes):
             staged = self.staged(block_bytes, len(some))
             self.group.recv([staged], 0, 0).wait()
             self.words.view(-1, block_bytes // 8).index_copy_(0, some, staged)

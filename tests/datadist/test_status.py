@@ -15,6 +15,12 @@ def test_the_core_and_python_have_the_same_28_codes():
     assert len(native) == 28
 
 
+def test_the_manual_explains_every_code():
+    manual = (ROOT / "docs/datadist.md").read_text()
+
+    assert [status.name for status in Status if f"`{status.name}`" not in manual] == []
+
+
 def test_an_error_shows_its_code_and_cause_and_crosses_processes():
     error = pickle.loads(pickle.dumps(DataDistError(0x5010B01A, "too slow")))
 

@@ -51,7 +51,8 @@ class Exchange {
     for (auto pieces = window.pieces(); !pieces.empty(); pieces = window.pieces()) {
       call_.check();
       const size_t sent = socket_.send(pieces);
-      if (sent == 0) call_.await(socket_.fd(), POLLOUT);
+      if (sent == 0 && socket_.has_hung_up()) throw Broken("the peer closed the connection");
+      if (sent == 0) call_.await(socket_.fd(), POLLOUT | POLLRDHUP);
       window.advance(sent);
     }
   }
