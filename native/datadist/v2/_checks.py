@@ -9,8 +9,6 @@ from datadist.v2.status import invalid
 
 _T = TypeVar("_T")
 
-Check = Callable[[str, Any], Any]
-
 
 def instance(name: str, value: object, kind: type[_T]) -> _T:
     if not isinstance(value, kind):

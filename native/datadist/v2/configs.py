@@ -1,11 +1,14 @@
 """Roles, peers' addresses, and the builder of `init`'s options."""
 
 import ipaddress
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from datadist.v2 import _checks
 from datadist.v2._fields import Checked, checked, optional
+
+_T = TypeVar("_T")
 
 
 class LLMRole(IntEnum):
@@ -52,7 +55,7 @@ def _flag(name: str, value: object) -> bool:
     return _checks.instance(name, value, bool)
 
 
-def _device_ids(name: str, value: Any) -> int | list[int]:
+def _device_ids(name: str, value: Any) -> int | list[int] | tuple[int, ...]:
     many = isinstance(value, list | tuple)
     ids = _checks.each(name, value if many else [value], _checks.i32)
     _checks.rule(ids and min(ids) >= 0, f"{name} must be 0 or above, not {value}")
@@ -68,7 +71,7 @@ def _timeout(name: str, value: Any) -> int | str:
     return value if isinstance(value, str) else int(value)
 
 
-def _between(low: int, high: int) -> _checks.Check:
+def _between(low: int, high: int) -> Callable[[str, int], int]:
     def check(name: str, value: int) -> int:
         within = low <= _checks.instance(name, value, int) <= high
         _checks.rule(within, f"{name} must be between {low} and {high}, not {value}")
@@ -85,13 +88,13 @@ def _share(name: str, value: float) -> float:
     return value
 
 
-class _Option(Checked[Any]):
-    def __init__(self, check: _checks.Check, *keys: str) -> None:
+class _Option(Checked[_T]):
+    def __init__(self, check: Callable[[str, Any], _T], *keys: str) -> None:
         super().__init__(check)
         self.keys = keys
 
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self if instance is None else instance.__dict__.get(self.name)
+    def __get__(self, instance: object, owner: type) -> _T | None:
+        return None if instance is None else instance.__dict__.get(self.name)
 
 
 class LLMConfig:

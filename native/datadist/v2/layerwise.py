@@ -26,6 +26,10 @@ def _layers(name: str, layers: range) -> range:
     return layers
 
 
+def _addresses(name: str, addresses: Sequence[int]) -> Sequence[int]:
+    return _checks.each(name, addresses, _checks.u64)
+
+
 def _target_key(name: str, key: Any) -> BlocksCacheKey | CacheKeyByIdAndIndex:
     _checks.one_of(name, key, BlocksCacheKey, CacheKeyByIdAndIndex)
     return key  # type: ignore[no-any-return]
@@ -35,7 +39,7 @@ class TransferConfig:
     """A destination by address: two for each layer in the range, K then V."""
 
     dst_cluster_id = checked(_checks.u64)
-    dst_addrs = checked(lambda name, value: _checks.each(name, value, _checks.u64))
+    dst_addrs = checked(_addresses)
     src_layer_range = checked(optional(_layers))
     src_batch_index = checked(_checks.u32)
 
@@ -46,7 +50,7 @@ class TransferConfig:
         src_layer_range: range | None = None,
         src_batch_index: int = 0,
     ) -> None:
-        self.dst_cluster_id, self.dst_addrs = dst_cluster_id, dst_addrs  # type: ignore[assignment]
+        self.dst_cluster_id, self.dst_addrs = dst_cluster_id, dst_addrs
         self.src_layer_range, self.src_batch_index = src_layer_range, src_batch_index
 
 
