@@ -1,0 +1,1 @@
+"""The methods of CacheManager, one job to a module."""
