@@ -106,10 +106,10 @@ class Host(logging.Handler):
         super().__init__()
         config = v2.LLMConfig()
         config.enable_cache_manager, config.enable_remote_cache_accessible = True, direct
-        config.sync_kv_timeout = 20_000
         config.mem_pool_cfg = config.host_mem_pool_cfg = pool(64)
-        for name, value in settings.items():
-            setattr(config, name, value)
+        for name, value in ({"sync_kv_timeout": 20_000} | settings).items():
+            if value is not None:
+                setattr(config, name, value)
         self.datadist = v2.LLMDataDist(v2.LLMRole.MIX, cluster_id)
         self.datadist.init(config.generate_options() | (options or {}))
         self.cache_manager = self.datadist.cache_manager

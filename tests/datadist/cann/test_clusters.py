@@ -199,12 +199,12 @@ def test_a_peer_killed_during_a_transfer(here, server, relay, background, method
 
 
 def test_a_timeout_does_not_ruin_the_link(here, server, direct):
-    peer, own = server(1, direct), here(2, direct, sync_kv_timeout=500)
+    peer, own = server(1, direct), here(2, direct, sync_kv_timeout=None)
     assert own.link_clusters([peer.info]) == LINKED
     source, target = peer.register_blocks((2, 4, 96), KEY), own.register_blocks((2, 4, 96))
     own.pull_blocks(KEY, target, [0], [0])
     peer.freeze()
-    with fails(Code.LLM_TIMEOUT, "cluster 1"):
+    with fails(Code.LLM_TIMEOUT, "cluster 1.* within 1 s"):
         own.pull_blocks(KEY, target, [1], [1])
     peer.thaw()
     own.pull_blocks(KEY, target, [3], [2])

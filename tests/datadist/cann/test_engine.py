@@ -151,16 +151,17 @@ from tests.datadist.cann.hosts import Computed, Host, cluster_info, spread
 host = Host(2)
 host.link_clusters([cluster_info(1, int(sys.argv[1]))])
 host.link("pending", {3: 0, 2: 1}, spread())
-busy, source = threading.Event(), host.register_blocks((4000, 1, 8))
+busy, source = threading.Event(), host.register_blocks((4, 1, 8))
+stuck = Computed(lambda layer: layer == 0 or busy.set() or threading.Event().wait())
 config = v2.TransferWithCacheKeyConfig(v2.BlocksCacheKey(1))
-host.transfer_cache_async(source, Computed(lambda layer: busy.set() or True), [config], [0], [0])
+host.transfer_cache_async(source, stuck, [config], [0], [0])
 busy.wait()
 """
 
 
-def test_a_program_may_exit_with_work_under_way(server, pytestconfig):
+def test_a_program_may_exit_while_a_link_and_a_layer_are_awaited(server, pytestconfig):
     peer = server(1)
-    peer.register_blocks((4000, 1, 8), v2.BlocksCacheKey(1))
+    peer.register_blocks((4, 1, 8), v2.BlocksCacheKey(1))
     command = [sys.executable, "-c", BUSY_AT_EXIT, str(peer.port)]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, timeout=60)
     assert done.returncode == 0, done.stderr

@@ -13,6 +13,7 @@ from tests.datadist.cann.hosts import (
     MAX,
     Code,
     Host,
+    check,
     check_pull,
     fails,
     loopback,
@@ -72,6 +73,16 @@ def test_each_member_reaches_every_other(remote, count):
     for cluster, owner in hosts.items():
         for reader in set(hosts.values()) - {owner}:
             check_pull(reader, owner, cluster)
+
+
+def test_memory_registered_after_linking_is_reachable(here, remote):
+    peer, own, key = remote(Host, 1), here(2), v2.BlocksCacheKey(1)
+    link_all([peer, own])
+    for accessible in (None, True):
+        source = peer.register_blocks((2, 1, 96), key, remote_accessible=accessible)
+        target = own.register_blocks((2, 1, 96), remote_accessible=accessible)
+        own.pull_blocks(key, target, [0], [0])
+        check(own, target, (..., source.before))
 
 
 def test_links_may_form_a_cycle(remote):
