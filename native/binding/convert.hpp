@@ -8,12 +8,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "core/endpoint.hpp"
+#include "gil.hpp"
 
 namespace datadist {
 
 namespace nb = nanobind;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilReleased>;
 
 inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline uint32_t to_python(Status status) { return static_cast<uint32_t>(status); }

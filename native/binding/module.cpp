@@ -42,23 +42,23 @@ std::unique_ptr<Memory> borrow_buffer(nb::handle object) {
   }
   const std::span bytes(static_cast<std::byte*>(view->buf), static_cast<size_t>(view->len));
   const std::shared_ptr<Py_buffer> keeper(view.release(), [](Py_buffer* exported) {
-    const nb::gil_scoped_acquire gil;
+    const GilHeld gil;
     PyBuffer_Release(exported);
     delete exported;
   });
   return borrow_host_memory(bytes, keeper);
 }
 
-void translate_exception(const std::exception_ptr& thrown, void*) {
+void translate_exception(const std::exception_ptr& thrown, void* error_type) {
   try {
     std::rethrow_exception(thrown);
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::exception& exception) {
-    const nb::object type = nb::module_::import_("datadist.status").attr("DataDistError");
-    const nb::object error =
-        type(to_python(as_error(exception).status()), to_text(exception.what()));
-    PyErr_SetObject(type.ptr(), error.ptr());
+    const nb::tuple arguments =
+        nb::make_tuple(to_python(as_error(exception).status()), to_text(exception.what()));
+    run_python_or_sleep(
+        [&] { PyErr_SetObject(static_cast<PyObject*>(error_type), arguments.ptr()); });
   }
 }
 
@@ -139,7 +139,7 @@ void bind_leases(nb::class_<Endpoint>& endpoint) {
                       const nb::bytes& tag, double timeout) {
         Indices slots = slots_or_abandon(self, to_lease(lease), blocks);
         const std::string tag_bytes = to_string(tag);
-        const nb::gil_scoped_release no_gil;
+        const GilReleased no_gil;
         return to_python(self.pull(to_lease(lease), region, std::move(slots), tag_bytes, timeout));
       });
 }
@@ -193,7 +193,9 @@ void bind_node(nb::module_& module) {
 NB_MODULE(_core, module) {
   // A daemon thread that holds an endpoint at exit is no leak to tell users about.
   nanobind::set_leak_warnings(false);
-  nanobind::register_exception_translator(datadist::translate_exception);
+  nanobind::object error_type = nanobind::module_::import_("datadist.status").attr("DataDistError");
+  nanobind::register_exception_translator(datadist::translate_exception,
+                                          error_type.release().ptr());
   module.attr("PROTOCOL_VERSION") = datadist::wire::kVersion;
   datadist::bind_endpoint(module);
   datadist::bind_node(module);

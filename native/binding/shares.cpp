@@ -14,14 +14,14 @@ void bind_shares(nb::class_<Endpoint>& endpoint) {
       .def("is_shared", &Endpoint::is_shared)
       .def("find",
            [](Endpoint& self, const std::string& peer, const std::string& name, double timeout) {
-             const auto share = (nb::gil_scoped_release(), self.find(peer, name, timeout));
+             const auto share = (GilReleased(), self.find(peer, name, timeout));
              return nb::make_tuple(share.id, share.num_blocks, share.block_bytes, share.planes,
                                    share.block, share.writable,
                                    nb::bytes(share.note.data(), share.note.size()));
            })
       .def("locate",
            [](Endpoint& self, const std::string& peer, uint64_t address, double timeout) {
-             const auto places = (nb::gil_scoped_release(), self.locate(peer, address, timeout));
+             const auto places = (GilReleased(), self.locate(peer, address, timeout));
              nb::list found;
              for (const wire::Place& place : places) {
                found.append(nb::make_tuple(to_text(place.name), place.plane, place.offset));
@@ -34,7 +34,7 @@ void bind_shares(nb::class_<Endpoint>& endpoint) {
               double timeout) {
              Far far{std::move(peer), share, to_selection(theirs), block_for_block};
              Selection selection = to_selection(ours);
-             const nb::gil_scoped_release no_gil;
+             const GilReleased no_gil;
              return to_python(self.transfer(wire::Verb{verb}, std::move(far), region,
                                             std::move(selection), timeout));
            })
@@ -42,7 +42,7 @@ void bind_shares(nb::class_<Endpoint>& endpoint) {
                       const std::shared_ptr<Region>& from, nb::handle from_blocks) {
         Selection target = to_selection(to_blocks);
         Selection source = to_selection(from_blocks);
-        const nb::gil_scoped_release no_gil;
+        const GilReleased no_gil;
         return self.copy(to, std::move(target), from, std::move(source));
       });
 }

@@ -208,6 +208,15 @@ def test_a_node_with_no_port_is_called_back(side):
     assert np.array_equal(server.pool, pool)
 
 
+def test_a_call_back_that_fails_says_why(side):
+    server, client = side("server"), side("client")
+    client.link("server", server.port())
+    server.node.stop_listening(HOST, server.port())
+
+    with refused(Status.LLM_LINK_FAILED, "cannot call back: .*Connection refused"):
+        read(server, offer(client, server), Selection([0]), Selection([0]))
+
+
 def test_a_listener_can_move(side):
     owner, reader = side("owner"), side("reader")
     port = owner.node.listen(HOST)

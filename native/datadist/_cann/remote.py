@@ -11,7 +11,7 @@ from datadist.status import DataDistError, Status
 from datadist.values import Share
 
 MAX_REMEMBERED = 4096
-_PERHAPS_STALE = (
+PERHAPS_STALE = (
     Status.LLM_KV_CACHE_NOT_EXIST,
     Status.LLM_PARAM_INVALID,
     Status.LLM_FEATURE_NOT_ENABLED,
@@ -63,7 +63,7 @@ class RemoteCaches:
         try:
             act(known, timeout)
         except DataDistError as error:
-            if error.status not in _PERHAPS_STALE:
+            if error.status not in PERHAPS_STALE:
                 raise
             self._known.pop((peer, name), None)
             fresh = self.find(peer, name, deadline)

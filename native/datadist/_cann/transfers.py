@@ -2,19 +2,25 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from datadist._cann.caches import Cache, Caches
 from datadist._cann.comms import Comms
 from datadist._cann.options import MAX_SECONDS, Options, seconds
-from datadist._cann.remote import RemoteCache, RemoteCaches, time_left
+from datadist._cann.remote import (
+    MAX_REMEMBERED,
+    PERHAPS_STALE,
+    RemoteCache,
+    RemoteCaches,
+    time_left,
+)
 from datadist._cann.values import HOST, Key, endpoint_name
 from datadist._convert import indices, invalid
-from datadist.endpoint import Endpoint
+from datadist.endpoint import Endpoint, Region
 from datadist.status import DataDistError, Status
-from datadist.values import Blocks, Selection
+from datadist.values import Blocks, Selection, Share
 
 
 class Part(NamedTuple):
@@ -30,6 +36,27 @@ class Transfers:
         self._endpoint, self._caches, self._comms = endpoint, caches, comms
         self._name, self._remote = endpoint.name, RemoteCaches(endpoint)
         self._direct, self._timeout = options.direct, seconds(options.timeout_ms)
+        self._proven: dict[tuple[Key, int], tuple[Share, Region]] = {}
+
+    def pull_again(self, key: Key, blocks: Blocks, cache_id: int, slots: Blocks) -> bool:
+        """Pull whole blocks between two caches that have passed `pull`'s checks before.
+
+        Those checks are a third of a small pull's time. False leaves it to `pull`, which looks the
+        cache up again or names the mistake.
+        """
+        proven = self._proven.get((key, cache_id))
+        if proven is None:
+            return False
+        theirs: Any = (blocks, (), 0, 0)  # Selections, at a tenth of the constructor's cost.
+        ours: Any = (slots, (), 0, 0)
+        try:
+            self._endpoint.read(proven[0], theirs, proven[1], ours, timeout=self._timeout)
+        except DataDistError as error:
+            self._proven.pop((key, cache_id), None)
+            if error.status in (*PERHAPS_STALE, Status.LLM_NOT_YET_LINK):
+                return False
+            raise _pull_failure(key, error) from None
+        return True
 
     def pull(self, key: Key, source: Part, cache_id: int, target: Part, size: int = -1) -> None:
         """`size` is the bytes per tensor of a row, or -1 for all that fit."""
@@ -66,15 +93,17 @@ class Transfers:
                 take=take,
                 block_for_block=by_block,
             )
+            if by_block:
+                if len(self._proven) >= MAX_REMEMBERED:
+                    self._proven.clear()
+                self._proven[key, cache_id] = remote.share, cache.region
 
         try:
             self._comms.check_ready(peer)
             self._remote.use(peer, name, self._timeout, read)
         except DataDistError as error:
             _check_blocks(cache, target.blocks)  # A bad argument comes before a missing link.
-            raise DataDistError(
-                error.status, f"cannot pull {name} from {peer}: {error.message}"
-            ) from None
+            raise _pull_failure(key, error) from None
 
     def push(
         self,
@@ -212,6 +241,11 @@ class Transfers:
             timeout=timeout,
             block_for_block=by_block,
         )
+
+
+def _pull_failure(key: Key, error: DataDistError) -> DataDistError:
+    what = f"{key.pulled_name()} from {endpoint_name(key.cluster_id)}"
+    return DataDistError(error.status, f"cannot pull {what}: {error.message}")
 
 
 def _check_parts(source: Part, target: Part) -> bool:

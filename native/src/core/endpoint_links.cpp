@@ -195,13 +195,15 @@ void Endpoint::on_call_back(const std::shared_ptr<Link>& link, const wire::CallB
   if (link->session().inbound) throw wire::protocol_error("only the caller can call back");
   Transport& transport = context_->transport_named(request.transport);
   const Duration limit = context_->pulse.handshake_limit();
-  // A failure is left to the peer's deadline: it asks again with its next transfer.
-  std::ignore = context_->dialler.post([link, &transport, lane = request.lane, limit] {
+  // It refuses only once the node is closed, and with it the link.
+  std::ignore = context_->dialler.post([link, &transport, request, limit] {
     try {
       Call call("the call back", limit);
       const auto link_use = link->lifetime().enter(call);
-      transport.serve(link->dial_lane(transport.name(), lane, true, call), lane, link);
-    } catch (const std::exception&) {
+      Socket lane = link->dial_lane(transport.name(), request.lane, true, call);
+      transport.serve(std::move(lane), request.lane, link);
+    } catch (const std::exception& failure) {
+      link->tell(wire::Answer::refusal(as_error(failure), request.call));
     }
   });
 }

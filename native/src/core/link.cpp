@@ -56,14 +56,17 @@ Socket Link::connect(std::string_view transport, uint32_t lane, const Call& call
   std::unique_lock lock(mutex_);
   // Two threads may open a channel at once, and then want the same lane.
   call.await(answered_, lock, [&] { return awaited_lanes_.emplace(name, &socket).second; });
+  const auto refusal = awaited_.emplace(++calls_made_, std::nullopt).first;
   const auto stop_waiting = [&] {
+    awaited_.erase(refusal);
     awaited_lanes_.erase(name);
     answered_.notify_all();
   };
   try {
-    outbox_ += wire::encode(wire::CallBack{name.first, lane});
+    outbox_ += wire::encode(wire::CallBack{refusal->first, name.first, lane});
     flush();
-    call.await(answered_, lock, [&] { return static_cast<bool>(socket); });
+    call.await(answered_, lock, [&] { return socket || refusal->second; });
+    if (!socket) throw Broken("the peer cannot call back: ", refusal->second->message);
   } catch (...) {
     stop_waiting();
     throw;

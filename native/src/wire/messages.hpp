@@ -166,9 +166,10 @@ struct Leave {
 // Asks the side that made the link to dial a lane for the other, which may be out of its reach.
 struct CallBack {
   static constexpr Type kType = Type::kCallBack;
+  uint64_t call = 0;  // Answered only if it fails.
   std::string transport{};
   uint32_t lane = 0;
-  auto fields() { return std::tie(transport, lane); }
+  auto fields() { return std::tie(call, transport, lane); }
 };
 
 // The result of a Find.

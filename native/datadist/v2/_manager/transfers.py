@@ -60,11 +60,14 @@ class Transfers(Base):
         _checks.one_of("src_blocks", src_blocks, *_BLOCK_LISTS)
         _checks.one_of("dst_blocks", dst_blocks, *_BLOCK_LISTS)
         cache_id = self._id("dst_cache", dst_cache, is_blocks=True)
-        _checks.rule(len(dst_blocks), "dst_blocks is empty")
+        key, transfers = src_cache_key._key, self._engine.transfers
         try:
-            theirs, ours = _pulled_tensors(dst_cache, kwargs) if kwargs else ((), ())
+            if not kwargs and transfers.pull_again(key, src_blocks, cache_id, dst_blocks):
+                return
+            _checks.rule(len(dst_blocks), "dst_blocks is empty")
+            theirs, ours = _pulled_tensors(dst_cache, kwargs)
             source, target = Part(0, src_blocks, theirs), Part(0, dst_blocks, ours)
-            self._engine.transfers.pull(src_cache_key._key, source, cache_id, target)
+            transfers.pull(key, source, cache_id, target)
         except DataDistError as error:
             _check_block_types(src_blocks, dst_blocks)
             raise as_llm_exception(error) from None
