@@ -50,15 +50,18 @@ class Authority:
     def new_key(self, name: str) -> Path:
         return self._write_key(name, ec.generate_private_key(ec.SECP256R1()))
 
-    def issue(self, name: str, user: str, group: str = "", address: str = "") -> Credential:
-        """A client credential, which with `address` also serves there."""
+    def issue(
+        self, name: str, user: str, group: str = "", address: str = "", alias: str = ""
+    ) -> Credential:
+        """A client credential, which with `address` also serves there, and at the IP `alias`."""
         key = ec.generate_private_key(ec.SECP256R1())
         subject = [x509.NameAttribute(NameOID.COMMON_NAME, user)]
         if group:
             subject.append(x509.NameAttribute(NameOID.ORGANIZATION_NAME, group))
         draft = self._draft(x509.Name(subject), key)
         if address:
-            names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))])
+            ips = [x509.IPAddress(ip_address(each)) for each in (address, alias) if each]
+            names = x509.SubjectAlternativeName(ips)
             draft = draft.add_extension(names, critical=False)
         certificate = self._directory / f"{name}.crt"
         self._sign(draft, certificate)
