@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --constraint constraints.txt
 CXX_SOURCES := $(shell find native bench tests -name '*.cpp' -o -name '*.hpp' 2>/dev/null)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-full lint format crds bench clean
+.PHONY: setup demo test test-full e2e lint format crds bench clean
 
 setup: .venv/.installed
 
@@ -36,6 +36,11 @@ test: lint
 
 test-full: lint
 	$(BIN)/pytest
+
+# In namespaces of its own, so that no process, mount or address outlives it.
+e2e: setup
+	$(BIN)/python -m tests.e2e.prepare
+	unshare --net --pid --kill-child --mount-proc $(BIN)/pytest --verbose --exitfirst tests/e2e
 
 format: setup
 	$(BIN)/ruff check --fix-only
