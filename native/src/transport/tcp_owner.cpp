@@ -23,9 +23,11 @@ class LaneServer final : public Watcher {
 
   void on_ready() override {
     try {
-      if (!grant_) take_request();
-      if (grant_) move_some();
-      wait_for(grant_ && !request_.writes() ? Interest::kWrite : Interest::kRead);
+      if (!unsent_.empty()) flush();
+      if (unsent_.empty() && !grant_) take_request();
+      if (unsent_.empty() && grant_) move_some();
+      const bool sends = !unsent_.empty() || (grant_ && !request_.writes());
+      wait_for(sends ? Interest::kWrite : Interest::kRead);
     } catch (const std::exception&) {
       // Raw bytes leave no room for an error. The peer asks for the cause over the link.
       loop_.forget(socket_.fd());
@@ -89,9 +91,12 @@ class LaneServer final : public Watcher {
     }
   }
 
-  void answer(wire::Answer answer, int flags = 0) const {
-    socket_.send_now(wire::encode(std::move(answer)), flags);
+  void answer(const wire::Answer& answer, int flags = 0) {
+    unsent_ = wire::encode(answer);
+    flush(flags);
   }
+
+  void flush(int flags = 0) { unsent_.erase(0, socket_.send(unsent_, flags)); }
 
   void wait_for(Interest interest) {
     if (std::exchange(interest_, interest) != interest) loop_.set_interest(socket_.fd(), interest);
@@ -103,6 +108,7 @@ class LaneServer final : public Watcher {
   const Lifetime::Use link_use_;
   wire::FrameReader reader_ = wire::FrameReader::of<wire::Transfer>(wire::kMaxTransferBytes);
   wire::Transfer request_;
+  std::string unsent_;  // Of an answer: the bytes before it may have just filled the socket.
   std::optional<Grant> grant_;
   std::optional<Splicer> splicer_;
   Interest interest_ = Interest::kRead;

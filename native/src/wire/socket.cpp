@@ -115,8 +115,8 @@ void Socket::send_all(std::string_view bytes, const Call& call) const {
   }
 }
 
-void Socket::send_now(std::string_view bytes, int flags) const {
-  if (send(bytes, flags) < bytes.size()) throw Broken("the peer does not read its answers");
+void Socket::send_now(std::string_view bytes) const {
+  if (send(bytes) < bytes.size()) throw Broken("the peer does not read its answers");
 }
 
 void Socket::shut_down() const { ::shutdown(fd(), SHUT_RDWR); }

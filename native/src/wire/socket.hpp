@@ -46,8 +46,8 @@ class Socket {
   size_t receive(std::span<const iovec> pieces) const;
 
   void send_all(std::string_view bytes, const Call& call) const;
-  // For a short answer in lock step, which always fits the buffer if the peer keeps the protocol.
-  void send_now(std::string_view bytes, int flags = 0) const;
+  // For a handshake's short messages, which always fit the buffer of a new connection.
+  void send_now(std::string_view bytes) const;
 
   // Safe from any thread, and wakes whoever waits on the socket.
   void shut_down() const;
