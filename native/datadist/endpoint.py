@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from datadist import _convert, _core
+from datadist import _convert, _core, _ownership
 from datadist.values import (
     Blocks,
     Layout,
@@ -47,6 +47,7 @@ class Endpoint:
     def __init__(self, native: _core.Endpoint, node: object) -> None:
         self._native = native
         self._node = node  # A node closes when it is collected.
+        _ownership.own(self)
 
     @property
     def name(self) -> str:

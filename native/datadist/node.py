@@ -1,11 +1,10 @@
 """A node: one port and one set of threads, shared by any number of endpoints."""
 
 import os
-import weakref
 from collections.abc import Mapping
 from typing import Self
 
-from datadist import _convert, _core
+from datadist import _convert, _core, _ownership
 from datadist.endpoint import Endpoint
 from datadist.status import Status
 from datadist.values import Event, Lease, LeaseEnded, LinkChanged, Role
@@ -39,7 +38,7 @@ class Node:
             _local_copy_allowed(),
         )
         # Also runs at exit, while the interpreter can still take registered buffers back.
-        weakref.finalize(self, self._native.close)
+        _ownership.own(self, self._native.close)
 
     @property
     def port(self) -> int:

@@ -5,15 +5,15 @@ arguments, queues the work and returns. Memory and descriptors must outlive the 
 """
 
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from datadist import _convert, _core
+from datadist import _convert, _core, _ownership
 from datadist.values import Blocks
 
 BAD_PAGE_INDEX = -1
@@ -48,7 +48,7 @@ class Stream:
         self._native = _core.Stream()
         self._in_use: deque[tuple[_core.Completion, object]] = deque()
         self._lock = threading.Lock()
-        self._finalizer = weakref.finalize(self, _drain, self._native, self._in_use)
+        self._finalizer = _ownership.own(self, partial(_drain, self._native, self._in_use))
 
     def synchronize(self, timeout: float) -> None:
         """Wait for all that is queued, and raise the first failure since the last call."""
@@ -71,6 +71,12 @@ class Stream:
             self._in_use.append((completion, arrays))
 
 
+def _native(stream: Stream) -> _core.Stream:
+    if not isinstance(stream._native, _core.Stream):
+        raise _ownership.inherited()
+    return stream._native
+
+
 def _drain(stream: _core.Stream, in_use: deque[tuple[_core.Completion, object]]) -> None:
     stream.close()
     in_use.clear()
@@ -83,7 +89,7 @@ def _enqueue(
     stream: Stream,
 ) -> Completion:
     try:
-        return Completion(copy(tasks, _convert.unsigned("num_bytes", num_bytes), stream._native))
+        return Completion(copy(tasks, _convert.unsigned("num_bytes", num_bytes), _native(stream)))
     except TypeError:
         raise _convert.invalid(
             f"the tasks of {copy.__name__} must be (destination, source) pairs, "
@@ -144,7 +150,7 @@ def copy_batch_block_offsets_to_device(
     rows = _convert.indices(copy_index, "row").tolist()
     try:
         queued = _core.copy_batch_block_offsets(
-            input, output, rows, bool(copy_v_idx), stream._native
+            input, output, rows, bool(copy_v_idx), _native(stream)
         )
     except TypeError:
         raise _convert.invalid(

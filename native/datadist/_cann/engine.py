@@ -1,6 +1,7 @@
 """The process's one engine: its life, its role and its listener."""
 
 import atexit
+import os
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -128,3 +129,12 @@ def stop() -> None:
         if running:
             running.close()
             running = None
+
+
+def _forget() -> None:
+    """A forked child may start an engine of its own, and must not stop its parent's."""
+    global _lock, running
+    _lock, running = threading.Lock(), None
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -127,7 +127,13 @@ class TcpChannel final : public Channel {
     // Taken out of its slot, so that a failure closes it and the bytes in flight with it.
     Socket socket = std::move(sockets_[lane]);
     if (!socket || !socket.is_quiet()) socket = connect(lane, call);
-    const wire::Answer answer = Exchange(socket, stripe, call).run(near);
+    wire::Answer answer;
+    try {
+      answer = Exchange(socket, stripe, call).run(near);
+    } catch (const std::exception&) {
+      socket.reset();
+      throw;
+    }
     sockets_[lane] = std::move(socket);
     answer.throw_if_refused();
   }

@@ -30,6 +30,7 @@ class LaneServer final : public Watcher {
       wait_for(sends ? Interest::kWrite : Interest::kRead);
     } catch (const std::exception&) {
       // Raw bytes leave no room for an error. The peer asks for the cause over the link.
+      socket_.shut_down();  // A forked child may hold it open.
       loop_.forget(socket_.fd());
     }
   }

@@ -6,6 +6,7 @@
 #include <poll.h>
 
 #include <cstring>
+#include <tuple>
 
 namespace datadist {
 namespace {
@@ -128,6 +129,11 @@ bool Socket::has_hung_up() const { return reports(fd(), POLLRDHUP); }
 void Socket::reset_on_close() const {
   const linger at_once{1, 0};
   ::setsockopt(fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+void Socket::reset() const {
+  const sockaddr nowhere{AF_UNSPEC, {}};
+  std::ignore = ::connect(fd(), &nowhere, sizeof nowhere);
 }
 
 void Socket::tune_for_bulk() const {

@@ -57,6 +57,8 @@ class Socket {
   void tune_for_bulk() const;
   // Closing then drops what is unsent, and tells the peer ahead of what it has not read.
   void reset_on_close() const;
+  // The same at once, which a close is not while a forked child holds the socket too.
+  void reset() const;
 
   uint16_t local_port() const;
   int fd() const { return fd_.get(); }
