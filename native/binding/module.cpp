@@ -4,6 +4,7 @@
 
 #include "convert.hpp"
 #include "core/node.hpp"
+#include "ctrl_c.hpp"
 #include "memory/host_memory.hpp"
 
 namespace datadist {
@@ -196,6 +197,7 @@ NB_MODULE(_core, module) {
   nanobind::object error_type = nanobind::module_::import_("datadist.status").attr("DataDistError");
   nanobind::register_exception_translator(datadist::translate_exception,
                                           error_type.release().ptr());
+  datadist::interruption_test = datadist::ctrl_c_is_pending;
   module.attr("PROTOCOL_VERSION") = datadist::wire::kVersion;
   datadist::bind_endpoint(module);
   datadist::bind_node(module);

@@ -8,12 +8,16 @@ namespace datadist {
 Call::Call(std::string subject, Duration timeout)
     : subject_(std::move(subject)), timeout_(timeout), deadline_(Clock::now() + timeout) {}
 
-void Call::cancel(const Error& reason) {
+void Call::cancel(const Error& reason) const {
   std::lock_guard lock(mutex_);
   if (reason_) return;
   reason_ = reason;
   stop_.request_stop();
   if (cancelled_) cancelled_->raise();
+}
+
+void Call::heed_interruption() const {
+  if (interrupted(deadline_ - timeout_)) cancel(interruption());
 }
 
 void Call::check() const {
@@ -26,8 +30,9 @@ void Call::check() const {
 void Call::await(int fd, short events) const {
   pollfd watched[] = {{fd, events, 0}, {cancelled_fd(), POLLIN, 0}};
   do {
+    heed_interruption();
     check();
-    if (::poll(watched, 2, milliseconds_until(deadline_)) < 0 && errno != EINTR) {
+    if (::poll(watched, 2, milliseconds_until(next_look(deadline_))) < 0 && errno != EINTR) {
       throw Error(Status::kFailed, "poll failed: ", os_message(errno));
     }
   } while (watched[0].revents == 0);

@@ -10,6 +10,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/fd.hpp"
+#include "base/interruption.hpp"
 
 namespace datadist {
 
@@ -19,7 +20,9 @@ class Call {
   Call(std::string subject, Duration timeout);
 
   // From any thread. The first reason wins.
-  void cancel(const Error& reason);
+  void cancel(const Error& reason) const;
+  // Cancels the call if the user has interrupted this thread. Hold no lock.
+  void heed_interruption() const;
 
   // Throws once the call is cancelled or past its deadline.
   void check() const;
@@ -32,7 +35,12 @@ class Call {
   template <class Predicate>
   void await(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
              Predicate ready) const {
-    while (!changed.wait_until(lock, stop_.get_token(), deadline_, ready)) check();
+    while (!changed.wait_until(lock, stop_.get_token(), next_look(deadline_), ready)) {
+      lock.unlock();
+      heed_interruption();
+      lock.lock();
+      check();
+    }
   }
 
  private:
@@ -41,11 +49,10 @@ class Call {
   const std::string subject_;
   const Duration timeout_;
   const Time deadline_;
-  std::stop_source stop_;
+  mutable std::stop_source stop_;
   mutable std::mutex mutex_;
-  mutable std::optional<Signal>
-      cancelled_;                // Made when first needed: most small pulls never sleep.
-  std::optional<Error> reason_;  // Written once, before the stop is requested.
+  mutable std::optional<Signal> cancelled_;  // Made late: most small pulls never sleep.
+  mutable std::optional<Error> reason_;      // Written once, before the stop is requested.
 };
 
 }  // namespace datadist

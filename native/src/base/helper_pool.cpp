@@ -6,7 +6,7 @@
 
 namespace datadist {
 
-void HelperPool::run(size_t count, const std::function<void(size_t)>& part) {
+void HelperPool::run(size_t count, const Call& call, const std::function<void(size_t)>& part) {
   if (count == 1) return part(0);
   Job job{part, count};
   std::unique_lock lock(mutex_);
@@ -14,7 +14,11 @@ void HelperPool::run(size_t count, const std::function<void(size_t)>& part) {
   jobs_.push_back(&job);
   for (size_t i = 1; i < count; ++i) work_.notify_one();
   while (job.started < count) run_next_part(job, lock);
-  job.done.wait(lock, [&] { return job.finished == count; });
+  while (!job.done.wait_for(lock, kLookInterval, [&] { return job.finished == count; })) {
+    lock.unlock();
+    call.heed_interruption();
+    lock.lock();
+  }
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/call.hpp"
+
 namespace datadist {
 
 class HelperPool {
@@ -18,8 +20,8 @@ class HelperPool {
 
   // Runs part(0) to part(count - 1), returns when all have ended, and rethrows the first failure.
   // The caller takes every part that no helper has started, so helpers that are stuck on a frozen
-  // peer cost other jobs some speed and never their progress.
-  void run(size_t count, const std::function<void(size_t)>& part);
+  // peer cost other jobs some speed and never their progress. The parts must heed `call`.
+  void run(size_t count, const Call& call, const std::function<void(size_t)>& part);
 
   void stop();
 

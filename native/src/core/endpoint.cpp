@@ -106,7 +106,7 @@ uint64_t Endpoint::copy(const std::shared_ptr<Region>& to, Selection to_selectio
 
   const uint64_t bytes = planes * source.plane_bytes;
   const size_t count = stripe_count(bytes, kMinCopyPerThread, context_->threads_per_job);
-  context_->helpers.run(count, [&](size_t i) {
+  context_->helpers.run(count, call, [&](size_t i) {
     const auto [begin, end] = stripe_bounds(bytes, i, count);
     copy_window(*from->memory().read({from->layout(), source, begin, end}),
                 *to->memory().write({to->layout(), target, begin, end}), end - begin,

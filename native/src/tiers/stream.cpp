@@ -1,10 +1,15 @@
 #include "tiers/stream.hpp"
 
+#include "base/interruption.hpp"
+
 namespace datadist {
 
 void Completion::wait(double timeout_seconds) const {
-  if (outcome_.wait_for(checked_duration(timeout_seconds, "timeout")) !=
-      std::future_status::ready) {
+  const Time began = Clock::now();
+  const Time deadline = began + checked_duration(timeout_seconds, "timeout");
+  while (outcome_.wait_until(next_look(deadline)) != std::future_status::ready) {
+    if (interrupted(began)) throw interruption();
+    if (Clock::now() < deadline) continue;
     throw Error(Status::kWaitProcessTimeout, "the stream is still at work after ", timeout_seconds,
                 " s");
   }

@@ -12,7 +12,7 @@ class LocalChannel final : public Channel {
 
   Finished transfer(const wire::Transfer& request, const Near& near, const Call& call) override {
     const size_t count = stripe_count(request.end, kMinCopyPerThread, max_threads_);
-    helpers_.run(count, [&](size_t i) { copy(stripe_of(request, i, count), near, call); });
+    helpers_.run(count, call, [&](size_t i) { copy(stripe_of(request, i, count), near, call); });
     owner_->finish(request.finish());
     return Finished::kYes;
   }

@@ -81,7 +81,7 @@ class TcpChannel final : public Channel {
     const size_t count = booking.lanes.size();
     // A take must not be spent for a caller that has given up, so its Finish follows its bytes.
     const bool finishes = request.end <= kSmallBytes && request.verb != wire::Verb::kTake;
-    helpers_.run(count, [&](size_t i) {
+    helpers_.run(count, call, [&](size_t i) {
       wire::Transfer stripe = stripe_of(request, i, count);
       stripe.finishes = finishes;
       move_stripe(booking.lanes[i], stripe, near, call);
