@@ -1,5 +1,6 @@
 """What memory can be registered."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -7,7 +8,7 @@ import os
 import numpy as np
 import pytest
 
-from datadist import Layout, Status
+from datadist import Layout, Status, tiers
 from tests.datadist.sides import PATIENCE, SMALL, TAG, block_bytes, refused
 
 SIZE = 2 * 16 * 4096
@@ -97,3 +98,16 @@ def test_a_buffer_is_held_until_it_is_unregistered(side):
     buffer.clear()
     with refused(Status.LLM_KV_CACHE_NOT_EXIST, "not registered"):
         endpoint.publish(region, [0], tag=TAG, reader="reader", seconds=1)
+
+
+@pytest.mark.parametrize("page", [0, 1])
+def test_addresses_that_the_cpu_cannot_touch_are_refused(side, page):
+    """A tensor on a real accelerator has such an address."""
+    size, memory = mmap.PAGESIZE, mmap.mmap(-1, 2 * mmap.PAGESIZE)
+    address = np.frombuffer(memory, np.uint8).ctypes.data
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address + page * size), size, 0) == 0
+
+    with refused(Status.LLM_PARAM_INVALID, "not host memory"):
+        side("owner").endpoint.register_addresses(Layout(2, size, None, [address]))
+    with tiers.Stream() as stream, refused(Status.LLM_PARAM_INVALID, "not host memory"):
+        tiers.copy_device_to_host([(address, address + size)], size, stream)

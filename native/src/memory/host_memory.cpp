@@ -62,6 +62,16 @@ std::pair<void*, size_t> from_page_start(uintptr_t address, uint64_t bytes) {
   return {reinterpret_cast<void*>(address - before), bytes + before};
 }
 
+// An accelerator's driver reserves its addresses with mappings that the CPU cannot touch.
+bool ends_are_readable(uintptr_t address, uint64_t bytes) {
+  char read[2];
+  const iovec into{read, sizeof read};
+  const iovec ends[] = {{reinterpret_cast<void*>(address), 1},
+                        {reinterpret_cast<void*>(address + bytes - 1), 1}};
+  const ssize_t result = ::process_vm_readv(::getpid(), &into, 1, ends, 2, 0);
+  return result == 2 || (result < 0 && errno != EFAULT);  // A sandbox may refuse the call.
+}
+
 class HostMemory final : public Memory {
  public:
   HostMemory(uintptr_t base, uint64_t size, std::shared_ptr<void> keeper)
@@ -142,7 +152,8 @@ std::unique_ptr<Memory> borrow_addresses(const Layout& layout) {
 bool is_mapped(uintptr_t address, uint64_t bytes) {
   const auto [start, length] = from_page_start(address, bytes);
   // MS_ASYNC does nothing on Linux but look the range up.
-  return bytes <= PTRDIFF_MAX && ::msync(start, length, MS_ASYNC) == 0;
+  return bytes <= PTRDIFF_MAX && ::msync(start, length, MS_ASYNC) == 0 &&
+         ends_are_readable(address, bytes);
 }
 
 void check_mapped(uintptr_t address, uint64_t bytes) {

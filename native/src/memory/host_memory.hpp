@@ -17,7 +17,8 @@ std::unique_ptr<Memory> borrow_host_memory(std::span<std::byte> bytes,
 // they are mapped now. Keeping them so is up to the caller.
 std::unique_ptr<Memory> borrow_addresses(const Layout& layout);
 
-// Whether all of the range is mapped in this process. The second throws if it is not.
+// Whether all of the range is mapped in this process, and its two ends can be read. The second
+// throws if not.
 bool is_mapped(uintptr_t address, uint64_t bytes);
 void check_mapped(uintptr_t address, uint64_t bytes);
 
