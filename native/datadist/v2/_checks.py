@@ -45,7 +45,7 @@ i64 = _integer(-(1 << 63), (1 << 63) - 1)
 
 
 def each(name: str, values: Iterable[object], check: Callable[[str, Any], _T]) -> list[_T]:
-    one_of(name, values, list, tuple, np.ndarray)
+    one_of(name, values, list, tuple, np.ndarray, range)
     return [check(f"an item of {name}", value) for value in values]
 
 

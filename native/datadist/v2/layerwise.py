@@ -95,8 +95,9 @@ class CacheTask:
         self.error: LLMException | None = None
         self._synchronizer, self._destinations = synchronizer, destinations
         self._results: list[LLMStatusCode | None] = [None] * len(destinations)
-        self._thread = threading.Thread(target=self._run, name="dd-layers", daemon=True)
-        self._thread.start()
+        # Not the thread's own state: Ctrl-C during a join marks a running thread as ended.
+        self._done = threading.Event()
+        threading.Thread(target=self._run, name="dd-layers", daemon=True).start()
 
     def synchronize(self, timeout_in_millis: int | None = None) -> LLMStatusCode:
         """The first failure, or success. LLM_TIMEOUT after the time given cancels nothing."""
@@ -113,8 +114,7 @@ class CacheTask:
         seconds = (
             None if milliseconds is None else _checks.u32("timeout_in_millis", milliseconds) / 1000
         )
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        return self._done.wait(seconds)
 
     def _run(self) -> None:
         at_work: list[int] = []
@@ -133,6 +133,8 @@ class CacheTask:
             log.warning("a layer-wise transfer failed: %s", self.error)
             for index in at_work:
                 self._results[index] = self.error.status_code
+        finally:
+            self._done.set()
 
 
 def _as_failure(cause: BaseException) -> LLMException:

@@ -1,6 +1,7 @@
 """transfer_cache_async."""
 
 import ctypes
+import signal
 import threading
 
 import numpy as np
@@ -154,6 +155,36 @@ def test_expiry_cancels_nothing(linked):
     go.set()
     assert task.get_results() == [SUCCESS, SUCCESS]
     check(peer, target, (np.s_[:, 0], source.before[:, 0]), (np.s_[:2, 1], source.before[:2, 0]))
+
+
+def test_ctrl_c_does_not_turn_a_running_task_into_a_success(linked):
+    peer, own = linked()
+    target, source = peer.register(SHAPE), own.register(SHAPE)
+    computed = threading.Event()
+    synchronizer = Computed(lambda layer: computed.wait(30))
+    task = own.transfer_cache_async(source, synchronizer, [to_row(True, target)])
+
+    # A shell starts background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    press = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        press.start(), task.synchronize()
+    signal.signal(signal.SIGINT, before)
+
+    assert task.synchronize(1) is Code.LLM_TIMEOUT
+    computed.set()
+    assert (task.synchronize(), task.get_results()) == SENT
+
+
+def test_block_lists_may_be_ranges(linked):
+    peer, own = linked()
+    target, source = peer.register_blocks(SHAPE, KEY), own.register_blocks(SHAPE)
+
+    assert own.send_layers(source, [Keyed(KEY)], range(2), range(2, 4)) == SENT
+    own.copy_blocks(source, {0: range(1, 3)})
+
+    check(peer, target, (np.s_[:, 2:], source.before[:, :2]))
+    check(own, source, (np.s_[:, 1:3], source.before[:, :1]))
 
 
 def test_bad_arguments_fail_before_any_layer(here, direct):
