@@ -1,4 +1,4 @@
-"""The calls that vllm-ascend and omni-infer make, in their order, on numpy memory."""
+"""The calls that vllm-ascend and omni-infer make, in their order."""
 
 import json
 
@@ -31,15 +31,18 @@ class Worker:
         self.tensors, self.caches = [], []
         for model, (count, width) in enumerate(heads):
             shape = (BLOCKS, 16, 2, width)
-            tensors = noise((count, BLOCKS, 32 * width * WIDTHS[dtype]), [seed, model])
+            data = noise((count, BLOCKS, 32 * width * WIDTHS[dtype]), [seed, model])
             desc, key = CacheDesc(count, shape, DataType[dtype]), None
             if keyed:
                 key = BlocksCacheKey(cluster_id=cluster_id, model_id=model)
-            addresses = [tensor.ctypes.data for tensor in tensors]
+            addresses = self.hold(data, shape)
             self.caches.append(
                 self.engine.cache_manager.register_blocks_cache(desc, addresses, key)
             )
-            self.tensors.append(tensors)
+
+    def hold(self, data, shape):
+        self.tensors.append(data)
+        return [tensor.ctypes.data for tensor in data]
 
     def memory(self):
         return self.tensors
@@ -56,6 +59,22 @@ class Worker:
             self.engine.cache_manager.pull_blocks(key, cache, THEIRS, OURS)
 
 
+class TorchWorker(Worker):
+    """Each tensor is a bfloat16 allocation of torch's own."""
+
+    def hold(self, data, shape):
+        import torch  # Slow, and most of these tests' processes do without.
+
+        layers = [torch.from_numpy(each).view(torch.bfloat16).view(shape).clone() for each in data]
+        self.tensors.append(layers)
+        return [layer.data_ptr() for layer in layers]
+
+    def memory(self):
+        import torch
+
+        return [torch.stack(each).view(torch.uint8).flatten(2).numpy() for each in self.tensors]
+
+
 def check_request(decoder, prefill, cluster_id, run=lambda pull, *args: pull(*args)):
     wanted = [each.copy() for each in decoder.memory()]
     run(decoder.pull, cluster_id)
@@ -65,23 +84,23 @@ def check_request(decoder, prefill, cluster_id, run=lambda pull, *args: pull(*ar
 
 
 @pytest.mark.parametrize(
-    ("heads", "dtype"),
-    [([(2 * LAYERS, 64)], dtype) for dtype in WIDTHS]
+    ("worker", "heads", "dtype"),
+    [(Worker, [(2 * LAYERS, 64)], dtype) for dtype in WIDTHS]
     + [
-        ([(LAYERS, 64), (LAYERS, 8)], "DT_BF16"),
-        ([(LAYERS, 64), (LAYERS, 8), (LAYERS, 16)], "DT_BF16"),
+        (TorchWorker, [(LAYERS, 64), (LAYERS, 8)], "DT_BF16"),
+        (Worker, [(LAYERS, 64), (LAYERS, 8), (LAYERS, 16)], "DT_BF16"),
     ],
 )
-def test_vllm_ascend(remote, background, heads, dtype):
+def test_vllm_ascend(remote, background, worker, heads, dtype):
     settings = BOTH_SWITCHES | {"device_id": 0, "sync_kv_timeout": 33064}
-    prefill = remote(Worker, PROMPT, 1, 1, heads, True, settings, dtype)
-    decoder = Worker(DECODER, 17, 2, heads, True, settings, dtype)
+    prefill = remote(worker, PROMPT, 1, 1, heads, True, settings, dtype)
+    decoder = worker(DECODER, 17, 2, heads, True, settings, dtype)
     table = json.loads(rank_table((loopback(0), 0), (loopback(1), 0)))
     pods = [{"server_id": server["server_id"]} for server in table["server_list"]]
     table |= {"version": "1.2", "super_pod_list": [{"super_pod_id": "0", "server_list": pods}]}
     arguments = (f"pd_comm_{loopback(0)}_{loopback(1)}", {1: 0, 17: 1}, json.dumps(table))
-    comms = [(worker, worker.link(*arguments)) for worker in (decoder, prefill)]
-    assert [worker.poll(comm) for worker, comm in comms] == [RegisterMemStatus.OK] * 2
+    comms = [(each, each.link(*arguments)) for each in (decoder, prefill)]
+    assert [each.poll(comm) for each, comm in comms] == [RegisterMemStatus.OK] * 2
     check_request(decoder, prefill, 1, lambda *call: background(*call).result())
 
 
