@@ -2,13 +2,14 @@
 
 import os
 import signal
+import time
 from contextlib import contextmanager
 
 import pytest
 
 from pd_api.kube import resources
-from tests.cli.harness import is_ready, pid_of
-from tests.system.cluster import NODES, eventually, name_of
+from tests.cli.harness import is_ready, pid_of, recorded
+from tests.system.cluster import NODES, SYSTEM, eventually, name_of
 from tests.system.served import sized
 from tests.system.traffic import ask, client_of, under_load, until_every_pair_pulls
 
@@ -66,6 +67,27 @@ def test_a_frozen_agents_node_is_named_until_the_agent_is_heard_again(cluster, s
     assert ("Warning", "AgentLost", f"no agent is running on node {node}") in served.events()
     until_every_pair_pulls(served)
     assert served.processes() == processes
+
+
+@pytest.mark.slow
+def test_serving_goes_on_without_the_api_server_and_no_agent_is_blamed(cluster, served):
+    def leases():
+        return [lease["spec"] for lease in cluster.list(resources.LEASES, SYSTEM)]
+
+    until_every_pair_pulls(served)
+    events, processes, before = served.events(), served.processes(), leases()
+    server = recorded(cluster.state, "kube-apiserver")
+    with under_load(served) as load:
+        server.suspend()
+        try:
+            time.sleep(before[0]["leaseDurationSeconds"] + 2)
+            load.answer_more()
+        finally:
+            server.resume()
+        eventually(lambda: all(lease not in before for lease in leases()))
+        served.until_ready()
+    assert all(prefill for prefill, _ in load.routes)
+    assert (served.events(), served.processes()) == (events, processes)
 
 
 def test_a_killed_engine_restarts_and_a_deleted_one_is_replaced(served):
