@@ -73,7 +73,8 @@ def test_up_installs_the_chart_beside_another_cluster(shared_state, own_state):
     assert values == {"operator": {"urlFrom": "pod"}, "agent": ports}
     assert len(addresses(own_state) | addresses(shared_state)) == 3
 
-    down(own_state)
+    to_stop = result.stdout.splitlines()[-1]
+    subprocess.run(to_stop, shell=True, check=True, env={"PATH": os.defpath})
     assert processes_in(own_state) == []
     assert len(addresses(shared_state)) == 2
 

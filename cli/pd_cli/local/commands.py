@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,12 @@ def _check_settings(settings: list[str] | None) -> list[str] | None:
         if "=" not in setting[1:]:
             raise typer.BadParameter(f"{setting!r} is not of the form KEY=VALUE")
     return settings
+
+
+def _own_command() -> str:
+    """As we were run, since `pdcluster` is not on the PATH of someone who ran it from `.venv`."""
+    as_module = sys.argv[0].endswith("__main__.py")
+    return shlex.join([sys.executable, "-m", "pd_cli"] if as_module else sys.argv[:1])
 
 
 @app.command()
@@ -80,7 +87,7 @@ def up(
         f'  export PATH={shlex.quote(str(directory.bin))}:"$PATH"\n'
         "  kubectl get pods --all-namespaces\n"
         "To stop it:\n"
-        f"  pdcluster local down --state {shlex.quote(str(directory.root))}"
+        f"  {_own_command()} local down --state {shlex.quote(str(directory.root))}"
     )
 
 
