@@ -85,6 +85,8 @@ class Upstream:
                 yield answer
         except (UpstreamError, aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or f"it answered no probe for {patience:g} s"
+            if isinstance(error, aiohttp.ClientPayloadError):
+                cause = "its connection ended in mid-answer"
             if not self.suspect:
                 log.warning("passing over %s: %s", self.name, cause)
             self._cool_until = time.monotonic() + COOL_OFF_SECONDS

@@ -61,7 +61,7 @@ def test_a_stream_that_is_cut_short_ends_in_an_error(router, scripted, script_st
     script_stream([event("whole"), event("half")[:20]], crash)
     stream = router.client.completions.create(model="any", prompt="a", stream=True)
     assert next(stream).choices[0].text == "whole"
-    with pytest.raises(openai.APIError, match="d failed"):
+    with pytest.raises(openai.APIError, match=r"^d failed: its (stream|connection) ended"):
         next(stream)
     assert len(scripted.received) == 1
     assert router.metric("decode_failures_total", stage="mid_stream") == 1
