@@ -177,6 +177,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     started = time.monotonic()
     state = Path(tempfile.mkdtemp(prefix="pdcluster-demo-"))
+    interrupted = False
     try:
         heading("Start a local Kubernetes cluster of two nodes, and install the chart")
         up = [*PDCLUSTER, "local", "up", f"--state={state}", "--nodes=2"]
@@ -185,12 +186,14 @@ def main() -> None:
     except (DemoError, openai.OpenAIError, subprocess.CalledProcessError) as error:
         sys.exit(f"The demo failed: {error}\nThe logs are in {state}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        interrupted = True
     finally:
         heading("Clean up")
         down = [*PDCLUSTER, "local", "down", f"--state={state}"]
         subprocess.run(down, check=True, stdout=subprocess.DEVNULL, start_new_session=True)
     shutil.rmtree(state)
+    if interrupted:
+        sys.exit(130)
     print(
         f"Done in {time.monotonic() - started:.0f} s. To keep a cluster up and play with it:\n"
         "  .venv/bin/pdcluster local up    # then run the two exports that it prints\n"
