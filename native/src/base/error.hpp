@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
+#include <memory>
 #include <sstream>
-#include <stdexcept>
 #include <string>
 #include <system_error>
 
@@ -48,15 +49,22 @@ std::string concat(const Parts&... parts) {
   return text.str();
 }
 
-class Error : public std::runtime_error {
+// Copies go to other threads. A std::runtime_error would share its text through a count that TSan
+// cannot see, and be reported as a race.
+class Error : public std::exception {
  public:
   template <class... Parts>
   explicit Error(Status status, const Parts&... message)
-      : std::runtime_error(concat(message...)), status_(status) {}
+      : message_(std::make_shared<const std::string>(concat(message...))), status_(status) {}
+  // Declared so that there is no move, which would leave an error with no text.
+  Error(const Error&) = default;
+  Error& operator=(const Error&) = default;
 
+  const char* what() const noexcept override { return message_->c_str(); }
   Status status() const { return status_; }
 
  private:
+  std::shared_ptr<const std::string> message_;
   Status status_;
 };
 
