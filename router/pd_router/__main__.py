@@ -8,11 +8,10 @@ from prometheus_client import CollectorRegistry
 from pd_api import names, process
 from pd_api.kube import Kube, Mirror, resources
 from pd_router.directory import Directory
+from pd_router.farewell import Farewell
 from pd_router.metrics import Metrics
 from pd_router.server import engine_session, front_door
 
-# New connections still come until every node has heard that this pod is ending.
-LINGER_SECONDS = 2
 # For streams in progress; within the pod's grace period.
 DRAIN_SECONDS = 110
 
@@ -31,6 +30,7 @@ async def route(cluster: str) -> None:
         )
         watching = group.create_task(instances.run())
         app = front_door(directory, namespace, Metrics(registry))
+        farewell = Farewell(app)
         monitoring = process.monitoring_app(registry, instances.synced.is_set)
         options = {"handler_cancellation": True, "shutdown_timeout": DRAIN_SECONDS}
         async with (
@@ -39,7 +39,7 @@ async def route(cluster: str) -> None:
             process.serving(app, host, names.SERVING_PORT, **options),
         ):
             await process.until_terminated()
-            await asyncio.sleep(LINGER_SECONDS)
+            await farewell.linger()
         watching.cancel()
 
 
