@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data-port", type=int, default=26400)
     parser.add_argument("--metrics-port", type=int, default=26401)
     parser.add_argument("--lease-seconds", type=int, default=20)
+    parser.add_argument("--namespace", action="append", help="repeated; by default all")
     return parser.parse_args()
 
 
@@ -52,7 +53,13 @@ async def serve(arguments: argparse.Namespace) -> None:
         with open_core(host, arguments.data_port) as core, listen(arguments.socket) as listener:
             registry, reporter = CollectorRegistry(), Reporter(kube)
             agent = Agent(core, node, host, Metrics(registry), reporter.mark)
-            instances = Mirror(kube, resources.PD_INSTANCES, on_instance, labels=node_label(node))
+            instances = Mirror(
+                kube,
+                resources.PD_INSTANCES,
+                on_instance,
+                namespace=arguments.namespace,
+                labels=node_label(node),
+            )
             presence = Presence(kube, namespace, agent.info, arguments.lease_seconds)
             monitoring = process.monitoring_app(
                 registry, ready=lambda: presence.announced and instances.synced.is_set()

@@ -1,4 +1,6 @@
-# No images are published. These names stand for ones that you build with pdcluster installed;
+# docs/reference.md of the repository, or values.schema.json here, describes every value.
+
+# No images are published. These names stand for ones that you build from the Containerfile;
 # the local cluster runs processes and ignores them.
 image:
   # Runs the operator, the agents and the routers.
@@ -10,6 +12,15 @@ engineImage:
   # Runs the built-in engine, unless a PDCluster names another image.
   repository: localhost/pdcluster-engine
   tag: ""
+# Such as [{name: registry}]. Each must exist in the release's namespace and in every PDCluster's.
+imagePullSecrets: []
+
+# The namespaces whose PDClusters are served. Empty means all.
+watchNamespaces: []
+
+crds:
+  # Helm itself only creates CRDs. With this, a Job applies them before each upgrade.
+  upgrade: true
 
 operator:
   # What a PDCluster's status.url points to: the router's `service`, or a router `pod` where
@@ -17,6 +28,10 @@ operator:
   urlFrom: service
   resources:
     requests: {cpu: 50m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
 
 agent:
   # Both ports are opened on each node's own address.
@@ -28,3 +43,34 @@ agent:
   leaseSeconds: 20
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  # Accelerator nodes are often tainted, and an engine needs an agent beside it.
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  priorityClassName: ""
+
+# For the routers of every PDCluster. Engines take theirs from the PDCluster's podTemplate.
+router:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs, and the labels that your Prometheus selects by.
+  podMonitors:
+    enabled: false
+    interval: 15s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # ConfigMaps for Grafana's sidecar.
+  dashboards:
+    enabled: false
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
+    annotations: {}

@@ -21,7 +21,7 @@ async def operate(settings: Settings) -> None:
     host, namespace = process.required_env("POD_IP"), process.required_env("POD_NAMESPACE")
     registry = CollectorRegistry()
     kube = Kube.from_service_account(process.service_account_dir())
-    cache = Cache(on_change=lambda key: queue.mark(key))
+    cache = Cache(settings.namespaces, on_change=lambda key: queue.mark(key))
     agents = AgentRoll(kube, namespace, on_change=cache.touch_all)
     queue: WorkQueue = WorkQueue(Reconciler(kube, cache, agents, settings, registry).reconcile)
 

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from pd_api.kube import API_FAILURES, Body, Kube, Resource, Store, resources
+from pd_api.kube import API_FAILURES, ApiError, Body, Kube, Resource, Store, resources
 from pd_api.names import CLUSTER_LABEL
 
 log = logging.getLogger(__name__)
@@ -35,10 +35,16 @@ def _cluster_of(resource: Resource, body: Body) -> ClusterKey:
 
 
 class Cache:
-    def __init__(self, on_change: Callable[[ClusterKey], None]) -> None:
+    """Of the given namespaces, or without any, of all."""
+
+    def __init__(self, namespaces: Sequence[str], on_change: Callable[[ClusterKey], None]) -> None:
+        self.namespaces = namespaces
         self.stores = {resource: Store(partial(self._index, resource)) for resource in WATCHED}
         self.synced = asyncio.Event()
         self._on_change = on_change
+        self._scopes: set[str | None] = {*namespaces} or {None}
+        self._listed: set[str | None] = set()
+        self._forbidden: set[str | None] = set()
         self._groups: dict[tuple[Resource, ClusterKey], dict[str, Body]] = defaultdict(dict)
 
     def of_cluster(self, resource: Resource, key: ClusterKey) -> dict[str, Body]:
@@ -47,21 +53,46 @@ class Cache:
 
     def touch_all(self) -> None:
         for body in self.stores[resources.PD_CLUSTERS]:
-            self._on_change(_cluster_of(resources.PD_CLUSTERS, body))
+            self._touch(_cluster_of(resources.PD_CLUSTERS, body))
 
     async def resync_forever(self, kube: Kube, seconds: float) -> None:
         """kopf tells of no deletion that fell in a gap between watches; a list does."""
+        async with asyncio.TaskGroup() as group:
+            for namespace in self._scopes:
+                group.create_task(self._resync(kube, namespace, seconds))
+
+    async def _resync(self, kube: Kube, namespace: str | None, seconds: float) -> None:
+        last_cause = ""
         while True:
             try:
                 for resource, selector in WATCHED.items():
-                    self.stores[resource].replace(await kube.list(resource, labels=selector))
+                    listing = await kube.list(resource, namespace, selector)
+                    self.stores[resource].replace(listing, namespace)
             except API_FAILURES as error:
-                log.warning("cannot list %s: %r", resource.plural, error)
+                if (cause := repr(error)) != last_cause:
+                    log.warning("cannot list %s: %s", resource.plural, cause)
+                last_cause = cause
+                if isinstance(error, ApiError) and error.status == 403:
+                    self._settle(namespace, self._forbidden)
                 await asyncio.sleep(RETRY_SECONDS)
             else:
-                self.synced.set()
-                self.touch_all()
+                last_cause = ""
+                self._settle(namespace, self._listed)
+                for body in self.stores[resources.PD_CLUSTERS]:
+                    if namespace in (None, body["metadata"]["namespace"]):
+                        self._touch(_cluster_of(resources.PD_CLUSTERS, body))
                 await asyncio.sleep(seconds)
+
+    def _settle(self, namespace: str | None, outcome: set[str | None]) -> None:
+        """A namespace that was deleted, and our Role with it, must not hold up the others."""
+        outcome.add(namespace)
+        if self._listed and self._listed | self._forbidden == self._scopes:
+            self.synced.set()
+
+    def _touch(self, key: ClusterKey) -> None:
+        # On a partial view the planner would replace what it cannot see.
+        if not self._listed.isdisjoint((None, key[0])):
+            self._on_change(key)
 
     def _index(self, resource: Resource, old: Body | None, new: Body | None) -> None:
         if old:
@@ -69,8 +100,8 @@ class Cache:
             del self._groups[resource, key][old["metadata"]["name"]]
             if not self._groups[resource, key]:
                 del self._groups[resource, key]
-            self._on_change(key)
+            self._touch(key)
         if new:
             key = _cluster_of(resource, new)
             self._groups[resource, key][new["metadata"]["name"]] = new
-            self._on_change(key)
+            self._touch(key)

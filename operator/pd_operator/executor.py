@@ -1,6 +1,7 @@
 """Carries out a plan."""
 
 import logging
+from collections.abc import Sequence
 
 from pd_api import names
 from pd_api.instance import InstanceSpec, PDInstance
@@ -20,7 +21,10 @@ ANNOUNCED = (act.CreateInstance, act.Flip, act.Drain, act.DeletePod, act.DeleteI
 class Executor:
     """For one pass. Build it before any await, so that it sees the objects the view was made of."""
 
-    def __init__(self, writer: Writer, events: Events, observer: Observer) -> None:
+    def __init__(
+        self, writer: Writer, events: Events, observer: Observer, pull_secrets: Sequence[str]
+    ) -> None:
+        self._pull_secrets = pull_secrets
         self._writer = writer
         self._events = events
         self._observer = observer
@@ -93,7 +97,8 @@ class Executor:
         instance = PDInstance.model_validate(body)
         if not (stored := self._observer.stored_revisions().get(instance.spec.revision)):
             raise ApiError(410, f"{name} cannot get a pod: its ControllerRevision was deleted")
-        pod = engine.engine_pod(self._cluster, instance, stored["data"][instance.spec.role])
+        template = stored["data"][instance.spec.role]
+        pod = engine.engine_pod(self._cluster, instance, template, self._pull_secrets)
         await self._writer.create(resources.PODS, pod)
 
     async def _tell(self, action: act.Action) -> None:

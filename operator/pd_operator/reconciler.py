@@ -61,7 +61,7 @@ class Reconciler:
         observer = Observer(self._cache, PDCluster.model_validate(body))
         errors = [*await self._keep_revision(observer), *await self._keep_router(observer)]
         view = observer.view(self._agents, datetime.now(UTC))
-        executor = Executor(self._writer, self._events, observer)
+        executor = Executor(self._writer, self._events, observer, self._settings.pull_secrets)
         # Without a revision to go to, what is there is only kept running.
         actions = plan(view, resize=view.revision in observer.stored_revisions())
         if any(isinstance(action, CreatePod) for action in actions):

@@ -1,7 +1,10 @@
 """The operator's command line, which the chart fills in."""
 
 import argparse
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -13,9 +16,23 @@ class Settings:
     socket_dir: str = "/run/pdcluster"
     url_from: str = "service"
     resync_seconds: float = 30
+    namespaces: Sequence[str] = ()
+    pull_secrets: Sequence[str] = ()
+    router_placement: Mapping[str, Any] = field(default_factory=dict)
+    router_resources: Mapping[str, Any] = field(default_factory=dict)
 
 
-def parse_settings() -> Settings:
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a JSON object")
+    return value
+
+
+def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
     parser = argparse.ArgumentParser("pd_operator", argument_default=argparse.SUPPRESS)
     parser.add_argument("--router-image", required=True)
     parser.add_argument("--engine-image", required=True, help="unless a PDCluster names another")
@@ -24,4 +41,12 @@ def parse_settings() -> Settings:
     parser.add_argument("--socket-dir", help="the directory on each node with the agent's socket")
     parser.add_argument("--url-from", choices=["service", "pod"], help="what status.url names")
     parser.add_argument("--resync-seconds", type=float, help="how often everything is listed anew")
-    return Settings(**vars(parser.parse_args()))
+    parser.add_argument(
+        "--namespace", dest="namespaces", action="append", help="repeated; by default all"
+    )
+    parser.add_argument(
+        "--pull-secret", dest="pull_secrets", action="append", help="for routers and engines"
+    )
+    parser.add_argument("--router-placement", type=_json_object, help="fields of its pod's spec")
+    parser.add_argument("--router-resources", type=_json_object, help="its requests and limits")
+    return Settings(**vars(parser.parse_args(arguments)))

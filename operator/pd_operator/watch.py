@@ -51,7 +51,8 @@ async def watch(kube: Kube, cache: Cache, on_stop: Callable[[], Awaitable[None]]
     await kopf.operator(
         registry=registry,
         settings=settings,
-        clusterwide=True,
+        clusterwide=not cache.namespaces,
+        namespaces=cache.namespaces,
         standalone=True,
         identity=cast(Any, GROUP),
     )

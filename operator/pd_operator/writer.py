@@ -1,13 +1,16 @@
 """Writes to the API server, and puts each answer in the cache, which would lag otherwise."""
 
+import json
 from typing import Any
+
+from kubernetes.utils.quantity import parse_quantity
 
 from pd_api.kube import ApiError, Body, Kube, Resource
 from pd_operator.cache import Cache
-from pd_operator.manifests.common import digest
 
 MANAGER = "pd-operator"
-DIGEST_ANNOTATION = "pdcluster.io/digest"
+# What we last set, so that a field which we no longer want can be told from someone else's.
+APPLIED_ANNOTATION = "pdcluster.io/applied"
 
 
 class CreateRefusedError(ApiError):
@@ -39,12 +42,13 @@ class Writer:
 
     async def keep(self, resource: Resource, wanted: Body, present: Body | None) -> None:
         """Create the object, or put back what we set in it. Other fields are left alone."""
-        metadata = wanted["metadata"] | {"annotations": {DIGEST_ANNOTATION: digest(wanted)}}
+        applied = json.dumps(wanted, sort_keys=True, separators=(",", ":"))
+        metadata = wanted["metadata"] | {"annotations": {APPLIED_ANNOTATION: applied}}
         wanted = wanted | {"metadata": metadata}
         if present is None:
             await self.create(resource, wanted)
         elif not _holds(present, wanted):
-            await self.patch(resource, present, wanted)
+            await self.patch(resource, present, _with_removals(wanted, _last_applied(present)))
 
     async def delete(self, resource: Resource, body: Body, grace: int | None = None) -> None:
         metadata = body["metadata"]
@@ -62,10 +66,34 @@ class Writer:
         self._stores[resource].put(await self._kube.apply(resource, body, MANAGER, "status"))
 
 
+def _last_applied(present: Body) -> Any:
+    try:
+        return json.loads(present["metadata"]["annotations"][APPLIED_ANNOTATION])
+    except (KeyError, ValueError):
+        return None
+
+
+def _with_removals(wanted: Any, earlier: Any) -> Any:
+    """A merge patch that also removes the keys which only `earlier` has."""
+    if not (isinstance(wanted, dict) and isinstance(earlier, dict)):
+        return wanted
+    kept = {key: _with_removals(value, earlier.get(key)) for key, value in wanted.items()}
+    return dict.fromkeys(earlier) | kept
+
+
 def _holds(present: Any, wanted: Any) -> bool:
-    """Equal, but for the fields that the server has added."""
+    """Equal, but for the fields that the server has added, dropped as empty or respelt."""
     if isinstance(wanted, dict) and isinstance(present, dict):
         return all(_holds(present.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(present, list):
         return len(present) == len(wanted) and all(map(_holds, present, wanted))
-    return bool(present == wanted)
+    if present is None:
+        return wanted in (None, "", [], {})
+    return bool(present == wanted) or _same_quantity(present, wanted)
+
+
+def _same_quantity(present: Any, wanted: Any) -> bool:
+    try:
+        return bool(parse_quantity(str(present)) == parse_quantity(str(wanted)))
+    except (ValueError, ArithmeticError):
+        return False

@@ -54,3 +54,14 @@ def test_news_in_any_order_ends_in_the_servers_state(history, random):
     for method, item in news:
         method(store, copy.deepcopy(item))
     assert contents(store) == server
+
+
+def test_one_namespaces_list_says_nothing_of_another():
+    store = Store()
+    store.put(body("kept", 1))
+    store.replace(Listing([], "9"), "other")
+    store.put(body("late", 2))
+    assert contents(store) == {"kept": 1, "late": 2}
+    store.replace(Listing([], "9"), "n")
+    store.put(body("late", 3))
+    assert contents(store) == {}

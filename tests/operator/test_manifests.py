@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from pd_api.cluster import PDCluster
@@ -138,3 +140,23 @@ def test_no_edit_of_the_spec_changes_the_routers_pod():
         transfer={"timeoutSeconds": 1},
     )
     assert pod(edited) == pod(cluster())
+
+
+def test_pull_secrets_follow_a_templates_own_and_stay_out_of_the_revision():
+    settings = replace(SETTINGS, pull_secrets=["a", "b"])
+    own = cluster(podTemplate={"spec": {"imagePullSecrets": [{"name": "b"}, {"name": "c"}]}})
+    stored = controller_revision(own, settings, 1)
+    assert stored == controller_revision(own, SETTINGS, 1)
+    spec = {"cluster": "c", "revision": "r", "role": "decode"}
+    instance = PDInstance.model_validate(
+        {"metadata": {"name": "i", "namespace": "n"}, "spec": spec}
+    )
+    pod = engine_pod(own, instance, stored["data"]["decode"], settings.pull_secrets)
+    assert [secret["name"] for secret in pod["spec"]["imagePullSecrets"]] == ["b", "c", "a"]
+
+
+def test_a_template_may_run_the_engine_as_root():
+    root = {"runAsNonRoot": False, "runAsUser": 0}
+    overridden = template(podTemplate={"spec": {"securityContext": root}})
+    assert root.items() < overridden["spec"]["securityContext"].items()
+    assert template()["spec"]["securityContext"]["runAsUser"] == 65532

@@ -1,6 +1,7 @@
 """A local cluster with the chart installed, as its administrator sees it."""
 
 import json
+import os
 import ssl
 import subprocess
 import urllib.request
@@ -65,6 +66,20 @@ class Cluster:
     def kubectl(self, *arguments, manifest=None):
         result = self.try_kubectl(*arguments, manifest=manifest)
         assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def try_helm(self, *arguments, text=None):
+        access = (f"--kubeconfig={self.state}/kubeconfig", f"--namespace={SYSTEM}")
+        homes = ("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR")
+        env = os.environ | dict.fromkeys(homes, f"{self.state}/cluster/helm")
+        command = [self.state / "bin/helm", *access, *arguments]
+        return subprocess.run(
+            command, input=text, env=env, capture_output=True, text=True, check=False
+        )
+
+    def helm(self, *arguments):
+        result = self.try_helm(*arguments)
+        assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
     def list(self, resource, namespace=None, labels=""):

@@ -1,42 +1,137 @@
 """The chart's values: what reaches the pods, and what Helm refuses."""
 
-import subprocess
+import json
 from pathlib import Path
 
 import pytest
 import yaml
 
-from pd_cli.local.release import CHART
+from pd_api.names import COMPONENT_LABEL
+from pd_cli.local.packed import CHART
+from pd_operator.settings import parse_settings
+from tests.system.cluster import SYSTEM, name_of
+from tests.system.rendering import of_kind, pod_specs, render, rendered
 
 EXAMPLE = Path(__file__).parents[2] / "examples/values.yaml"
+PLACEMENT = {
+    "nodeSelector": {"pool": "007"},
+    "tolerations": [{"key": "a", "value": "true", "effect": "NoExecute", "tolerationSeconds": 5}],
+    "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+    "priorityClassName": "1e3",
+}
+RESOURCES = {"requests": {"cpu": 0.5, "memory": "1Gi"}, "limits": {"memory": 2147483648}}
 
 
-def render(cluster, values):
-    command = [cluster.state / "bin/helm", "template", "pd", CHART, "--values=-"]
-    return subprocess.run(command, input=values, capture_output=True, text=True, check=False)
+def arguments(bodies, name):
+    """As the process gets them from the kubelet."""
+    return [word.replace("$$", "$") for word in pod_specs(bodies)[name]["containers"][0]["args"]]
 
 
-def containers(result):
-    assert result.returncode == 0, result.stderr
-    workloads = (body for body in yaml.safe_load_all(result.stdout) if "spec" in body)
-    return {c["name"]: c for w in workloads for c in w["spec"]["template"]["spec"]["containers"]}
+def test_the_chart_passes_lint(cluster):
+    assert "0 chart(s) failed" in cluster.helm("lint", "--strict", CHART)
 
 
 def test_the_example_values_reach_the_agent(cluster):
-    agent = containers(render(cluster, EXAMPLE.read_text()))["agent"]
+    (agent,) = pod_specs(rendered(cluster, EXAMPLE.read_text()))["agent"]["containers"]
     assert {"--data-port=27400", "--metrics-port=27401", "--lease-seconds=10"} < {*agent["args"]}
     assert [port["containerPort"] for port in agent["ports"]] == [27400, 27401]
 
 
-def test_images_and_the_socket_reach_the_operator(cluster):
+def test_values_reach_the_operators_settings_as_text(cluster):
     values = {
         "image": {"repository": "ours", "tag": "1.10"},
         "engineImage": {"repository": "engines", "tag": "2"},
-        "agent": {"socketDir": "/run/a b"},
+        "imagePullSecrets": [{"name": "a"}, {"name": "123"}],
+        "agent": {"socketDir": "/run/a b: $(POD_IP) {{ . }}"},
+        "router": PLACEMENT | {"resources": RESOURCES},
     }
-    operator = containers(render(cluster, yaml.safe_dump(values)))["operator"]
-    wanted = {"--router-image=ours:1.10", "--engine-image=engines:2", "--socket-dir=/run/a b"}
-    assert wanted < {*operator["args"]}
+    bodies = rendered(cluster, values)
+    settings = parse_settings(arguments(bodies, "operator"))
+    assert (settings.router_image, settings.engine_image) == ("ours:1.10", "engines:2")
+    assert settings.socket_dir == values["agent"]["socketDir"]
+    assert "$$(POD_IP)" in str(pod_specs(bodies)["operator"])
+    assert settings.pull_secrets == ["a", "123"]
+    assert (settings.router_placement, settings.router_resources) == (PLACEMENT, RESOURCES)
+
+
+def test_placement_resources_and_pull_secrets_reach_every_pod(cluster):
+    own, secrets = PLACEMENT | {"resources": RESOURCES}, [{"name": "123"}]
+    values = {"operator": own, "agent": own, "imagePullSecrets": secrets}
+    specs = pod_specs(rendered(cluster, values, "--is-upgrade"))
+    assert specs.keys() == {"operator", "agent", "crds", "test"}
+    for spec in specs.values():
+        assert {key: spec[key] for key in PLACEMENT} == PLACEMENT
+        assert spec["imagePullSecrets"] == secrets
+        assert spec["containers"][0]["resources"] == RESOURCES
+
+
+def test_listed_namespaces_leave_only_token_reviews_cluster_wide(cluster):
+    listed = ["a", "123", SYSTEM]
+    bodies = rendered(cluster, {"watchNamespaces": listed})
+    for name in ("operator", "agent"):
+        assert {f"--namespace={namespace}" for namespace in listed} < {*arguments(bodies, name)}
+    (binding,) = of_kind(bodies, "ClusterRoleBinding")
+    (role,) = (
+        r for r in of_kind(bodies, "ClusterRole") if name_of(r) == binding["roleRef"]["name"]
+    )
+    assert [rule["resources"] for rule in role["rules"]] == [["tokenreviews"]]
+    roles = [(r["metadata"]["namespace"], name_of(r)) for r in of_kind(bodies, "Role")]
+    assert {namespace for namespace, _ in roles} == {*listed}
+    assert len(roles) == len({*roles})
+
+
+def test_only_an_upgrade_may_touch_crds_and_only_ours(cluster):
+    def crd_rules(*flags):
+        roles = of_kind(rendered(cluster, {}, *flags), "ClusterRole")
+        rules = (rule for role in roles for rule in role["rules"])
+        return [rule for rule in rules if "customresourcedefinitions" in rule["resources"]]
+
+    assert crd_rules() == crd_rules("--is-upgrade", "--set=crds.upgrade=false") == []
+    (rule,) = crd_rules("--is-upgrade")
+    ours = [name_of(yaml.safe_load(path.read_text())) for path in (CHART / "crds").iterdir()]
+    assert sorted(rule["resourceNames"]) == sorted(ours)
+
+
+def test_monitoring_is_off_by_default(cluster):
+    assert of_kind(rendered(cluster, {}), "PodMonitor", "PrometheusRule", "ConfigMap") == []
+
+
+@pytest.mark.parametrize(
+    ("listed", "selector"), [([], {"any": True}), (["a", "1"], {"matchNames": ["a", "1"]})]
+)
+def test_each_component_has_a_pod_monitor(cluster, listed, selector):
+    options = {"enabled": True, "labels": {"release": "1"}}
+    values = {"watchNamespaces": listed, "monitoring": {"podMonitors": options}}
+    monitors = of_kind(rendered(cluster, values), "PodMonitor")
+    home = {"matchNames": [SYSTEM]}
+    assert {
+        m["spec"]["selector"]["matchLabels"][COMPONENT_LABEL]: m["spec"]["namespaceSelector"]
+        for m in monitors
+    } == {"operator": home, "agent": home, "router": selector, "engine": selector}
+    for monitor in monitors:
+        (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+        assert monitor["metadata"]["labels"]["release"] == "1"
+        assert (endpoint["port"], endpoint["honorLabels"]) == ("metrics", True)
+        assert {rule["targetLabel"] for rule in endpoint["relabelings"]} >= {"node", "component"}
+
+
+def test_alerts_are_wrapped_unchanged(cluster):
+    bodies = rendered(cluster, {"monitoring": {"prometheusRule": {"enabled": True}}})
+    (rule,) = of_kind(bodies, "PrometheusRule")
+    assert rule["spec"] == yaml.safe_load((CHART / "alerts/rules.yaml").read_text())
+
+
+def test_dashboards_are_wrapped_unchanged(cluster):
+    options = {"enabled": True, "namespace": "default", "annotations": {"folder": "{{ a }}"}}
+    maps = of_kind(rendered(cluster, {"monitoring": {"dashboards": options}}), "ConfigMap")
+    files = {f"pdcluster-{p.name}": p.read_text() for p in CHART.glob("dashboards/*.json")}
+    assert {name: text for body in maps for name, text in body["data"].items()} == files
+    assert len(maps) == len([json.loads(text) for text in files.values()]) == 3
+    for body in maps:
+        assert body["metadata"]["labels"]["grafana_dashboard"] == "1"
+        assert body["metadata"]["annotations"] == options["annotations"]
+    listing = {"apiVersion": "v1", "kind": "List", "items": maps}
+    cluster.kubectl("apply", "--dry-run=server", "--filename=-", manifest=listing)
 
 
 @pytest.mark.parametrize(
@@ -49,8 +144,20 @@ def test_images_and_the_socket_reach_the_operator(cluster):
         ("agent: {dataPort: 70000}", "dataPort"),
         ("agent: {dataPort: 26401}", "must differ"),
         ("agent: {socketDir: run}", "socketDir"),
+        ("agent: {tolerations: [{efect: NoSchedule}]}", "efect"),
+        ("agent: {nodeSelector: {gpu: true}}", "nodeSelector/gpu"),
+        ("operator: {resources: {limit: {}}}", "limit"),
+        ("operator: {affinity: {nodeaffinity: {}}}", "nodeaffinity"),
+        ("router: {resources: {limits: {memory: 1GB}}}", "limits/memory"),
+        ("router: {resources: {limits: {memroy: 1Gi}}}", "memroy"),
         ("image: {tag: 1.10}", "tag"),
         ("image: {pullPolicy: always}", "pullPolicy"),
+        ("imagePullSecrets: [registry]", "imagePullSecrets/0"),
+        ("watchNamespaces: a,b", "watchNamespaces"),
+        ("watchNamespaces: ['team-*']", "watchNamespaces/0"),
+        ("watchNamespaces: [a, a]", "watchNamespaces"),
+        ("monitoring: {podMonitor: {enabled: true}}", "podMonitor"),
+        ("monitoring: {dashboards: {enabled: 'false'}}", "enabled"),
         ("agents: {}", "agents"),
     ],
 )

@@ -107,11 +107,11 @@ class Load:
 
 
 @contextmanager
-def under_load(served):
+def under_load(served, url=None):
     """Fails if any request before, during or just after the block fails or is answered wrongly."""
     for prompt in PROMPTS:
         expected_tokens(served.model, prompt, NEW_TOKENS)
-    with client_of(served.status["url"]) as client, ThreadPoolExecutor(CLIENTS) as pool:
+    with client_of(url or served.status["url"]) as client, ThreadPoolExecutor(CLIENTS) as pool:
         load = Load(client, served.model)
         clients = [pool.submit(load.keep_asking) for _ in range(CLIENTS)]
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 
 from pd_api.kube.client import API_FAILURES, WATCH_SECONDS, ApiError, Kube
 from pd_api.kube.resources import Resource
@@ -13,7 +14,10 @@ RETRY_SECONDS = 1.0
 
 
 class Mirror:
-    """Lists, then watches. While the API server is away, `store` keeps what it last saw."""
+    """Lists, then watches. While the API server is away, `store` keeps what it last saw.
+
+    `namespace` may be several. None, or none of them, means all.
+    """
 
     def __init__(
         self,
@@ -21,7 +25,7 @@ class Mirror:
         resource: Resource,
         on_change: OnChange = lambda old, new: None,
         *,
-        namespace: str | None = None,
+        namespace: str | Sequence[str] | None = None,
         labels: str = "",
         fields: str = "",
         watch_seconds: int = WATCH_SECONDS,
@@ -30,31 +34,47 @@ class Mirror:
         self.synced = asyncio.Event()
         self._kube = kube
         self._resource = resource
-        self._namespace = namespace
+        names = [namespace] if isinstance(namespace, str) else namespace
+        self._namespaces: set[str | None] = {*names} if names else {None}
+        self._listed: set[str | None] = set()
+        self._forbidden: set[str | None] = set()
         self._selectors = (labels, fields)
         self._watch_seconds = watch_seconds
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for namespace in self._namespaces:
+                group.create_task(self._keep(namespace))
+
+    async def _keep(self, namespace: str | None) -> None:
         last_cause = ""
         while True:
             try:
-                listing = await self._kube.list(self._resource, self._namespace, *self._selectors)
-                self.store.replace(listing)
-                self.synced.set()
+                listing = await self._kube.list(self._resource, namespace, *self._selectors)
+                self.store.replace(listing, namespace)
+                self._settle(namespace, self._listed)
                 last_cause = ""
-                await self._follow(listing.resource_version)
+                await self._follow(namespace, listing.resource_version)
             except API_FAILURES as error:
                 if isinstance(error, ApiError) and error.status == 410:
                     continue
+                if isinstance(error, ApiError) and error.status == 403:
+                    self._settle(namespace, self._forbidden)
                 if (cause := str(error) or type(error).__name__) != last_cause:
                     log.warning("cannot watch %s: %s", self._resource.plural, cause)
                 last_cause = cause
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _follow(self, version: str) -> None:
+    def _settle(self, namespace: str | None, outcome: set[str | None]) -> None:
+        """A namespace that was deleted, and our Role with it, must not hold up the others."""
+        outcome.add(namespace)
+        if self._listed and self._listed | self._forbidden == self._namespaces:
+            self.synced.set()
+
+    async def _follow(self, namespace: str | None, version: str) -> None:
         while True:
             async for kind, body in self._kube.watch(
-                self._resource, self._namespace, version, *self._selectors, self._watch_seconds
+                self._resource, namespace, version, *self._selectors, self._watch_seconds
             ):
                 version = body["metadata"]["resourceVersion"]
                 if kind == "DELETED":

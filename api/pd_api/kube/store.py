@@ -38,7 +38,8 @@ class Store:
         self._on_change = on_change
         self._objects: dict[Key, Body] = {}
         self._tombstones: OrderedDict[Key, _Tombstone] = OrderedDict()
-        self._listed_at = 0
+        # By namespace; None stands for a list of all.
+        self._listed_at: dict[str | None, int] = {}
 
     def __iter__(self) -> Iterator[Body]:
         return iter(list(self._objects.values()))
@@ -65,20 +66,22 @@ class Store:
         if old := self._objects.pop(key, None):
             self._on_change(old, None)
 
-    def replace(self, listing: Listing) -> None:
-        """Take a full list. This is what removes objects whose deletion a watch missed."""
+    def replace(self, listing: Listing, namespace: str | None = None) -> None:
+        """Take a full list, or one namespace's. This removes what a watch did not see go."""
         listed_at = int(listing.resource_version)
         for body in listing.items:
             self.put(body)
         listed = {key_of(body) for body in listing.items}
         for body in self:
-            if key_of(body) not in listed and _version(body) <= listed_at:
+            key = key_of(body)
+            if namespace in (None, key[0]) and key not in listed and _version(body) <= listed_at:
                 self.discard(body)
-        self._listed_at = max(self._listed_at, listed_at)
+        self._listed_at[namespace] = max(self._listed_at.get(namespace, 0), listed_at)
 
     def _known_until(self, key: Key) -> int:
         """The version up to which any word of this name is old news."""
         if key in self._objects:
             return _version(self._objects[key])
         tombstone = self._tombstones.get(key)
-        return max(self._listed_at, tombstone.version if tombstone else 0)
+        listed_at = (self._listed_at.get(scope, 0) for scope in (None, key[0]))
+        return max(*listed_at, tombstone.version if tombstone else 0)

@@ -13,7 +13,38 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* What the containers of operator and agent have in common. */}}
+{{/* Our labels, under a user's own. Takes (list ROOT LABELS). */}}
+{{- define "pdcluster.labelsWith" -}}
+{{- $ours := include "pdcluster.labels" (first .) | fromYaml -}}
+{{ toYaml (merge (dict) (last . | default dict) $ours) }}
+{{- end }}
+
+{{/* One argument of a container. The kubelet would expand $(NAME) in it. */}}
+{{- define "pdcluster.argument" -}}
+{{ . | replace "$" "$$" | quote }}
+{{- end }}
+
+{{/* The fields of a pod's spec that a component's values set, as JSON. */}}
+{{- define "pdcluster.placement" -}}
+{{- $set := dict -}}
+{{- range $key, $value := pick . "nodeSelector" "tolerations" "affinity" "priorityClassName" -}}
+{{- if $value }}{{ $_ := set $set $key $value }}{{ end -}}
+{{- end -}}
+{{ toJson $set }}
+{{- end }}
+
+{{/* The same with the pull secrets, as YAML. Takes (list ROOT COMPONENT_VALUES). */}}
+{{- define "pdcluster.pod" -}}
+{{- $fields := include "pdcluster.placement" (last .) | fromJson -}}
+{{- with (first .).Values.imagePullSecrets }}{{ $_ := set $fields "imagePullSecrets" . }}{{ end -}}
+{{ toYaml (set $fields "enableServiceLinks" false) }}
+{{- end }}
+
+{{- define "pdcluster.nonRoot" -}}
+securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532}
+{{- end }}
+
+{{/* What all of the chart's containers have in common. */}}
 {{- define "pdcluster.container" -}}
 image: {{ include "pdcluster.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -27,6 +58,14 @@ env:
     valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
   - name: PD_SERVICE_ACCOUNT_DIR
     value: /var/run/secrets/kubernetes.io/serviceaccount
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "pdcluster.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 1
@@ -36,39 +75,4 @@ livenessProbe:
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 6
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-  seccompProfile: {type: RuntimeDefault}
-{{- end }}
-
-{{/* A component's ServiceAccount, bound to the ClusterRole and the Role of the same name. */}}
-{{- define "pdcluster.account" -}}
-{{- $name := printf "%s-%s" .root.Release.Name .component -}}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  namespace: {{ .root.Release.Namespace | quote }}
-  labels: {{- include "pdcluster.labels" .root | nindent 4 }}
-{{- range $kind := list "ClusterRole" "Role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ $name }}
-  {{- if eq $kind "Role" }}
-  namespace: {{ $.root.Release.Namespace | quote }}
-  {{- end }}
-  labels: {{- include "pdcluster.labels" $.root | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ $name }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ $name }}
-    namespace: {{ $.root.Release.Namespace | quote }}
-{{- end }}
 {{- end }}

@@ -1,28 +1,29 @@
-{{ include "pdcluster.account" (dict "root" . "component" "agent") }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ .Release.Name }}-agent
-  labels: {{- include "pdcluster.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [pdcluster.io]
-    resources: [pdinstances]
-    verbs: [list, watch]
-  - apiGroups: [pdcluster.io]
-    resources: [pdinstances/status]
-    verbs: [patch]
-  - apiGroups: [authentication.k8s.io]
-    resources: [tokenreviews]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ .Release.Name }}-agent
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "pdcluster.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create, patch]
+{{- define "pdcluster.agent.watchedRules" }}
+- apiGroups: [pdcluster.io]
+  resources: [pdinstances]
+  verbs: [list, watch]
+- apiGroups: [pdcluster.io]
+  resources: [pdinstances/status]
+  verbs: [patch]
+{{- end }}
+
+{{- define "pdcluster.agent.clusterRules" }}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+{{- end }}
+
+{{- define "pdcluster.agent.homeRules" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create, patch]
+{{- end }}
+
+{{- $agent := dict "root" . "component" "agent" }}
+{{- $watched := dict "rules" (include "pdcluster.agent.watchedRules" .) }}
+{{- $cluster := dict "rules" (include "pdcluster.agent.clusterRules" .) }}
+{{- $home := dict "rules" (include "pdcluster.agent.homeRules" .) "namespace" .Release.Namespace }}
+{{- include "pdcluster.account" $agent }}
+{{- include "pdcluster.grantWhereWatched" (merge $watched $agent) }}
+{{- include "pdcluster.grant" (merge $cluster $agent) }}
+{{- include "pdcluster.grant" (merge $home $agent) }}

@@ -20,9 +20,7 @@ spec:
       serviceAccountName: {{ .Release.Name }}-agent
       # KV then bypasses the pod network, and the address outlasts a restart.
       hostNetwork: true
-      # Accelerator nodes are often tainted, and an engine needs an agent beside it.
-      tolerations:
-        - operator: Exists
+      {{- include "pdcluster.pod" (list . .Values.agent) | nindent 6 }}
       # The kubelet makes the socket's directory for root. The container has no capabilities.
       securityContext: {runAsUser: 0}
       containers:
@@ -33,6 +31,9 @@ spec:
             - --data-port={{ int .Values.agent.dataPort }}
             - --metrics-port={{ int .Values.agent.metricsPort }}
             - --lease-seconds={{ int .Values.agent.leaseSeconds }}
+            {{- range .Values.watchNamespaces }}
+            - --namespace={{ . }}
+            {{- end }}
           ports:
             - {name: data, containerPort: {{ int .Values.agent.dataPort }}}
             - {name: metrics, containerPort: {{ int .Values.agent.metricsPort }}}
@@ -40,6 +41,7 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /run/pdcluster}
           {{- include "pdcluster.container" . | nindent 10 }}
+          {{- include "pdcluster.probes" . | nindent 10 }}
       volumes:
         - name: socket
           hostPath:

@@ -18,18 +18,29 @@ spec:
         {{- include "pdcluster.labels" . | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name }}-operator
-      securityContext: {runAsNonRoot: true, runAsUser: 65532}
+      {{- include "pdcluster.nonRoot" . | nindent 6 }}
+      {{- include "pdcluster.pod" (list . .Values.operator) | nindent 6 }}
       containers:
         - name: operator
           command: [python, -m, pd_operator]
           args:
-            - {{ print "--router-image=" (include "pdcluster.image" .) | quote }}
-            - {{ print "--engine-image=" (include "pdcluster.engineImage" .) | quote }}
+            - {{ print "--router-image=" (include "pdcluster.image" .) | include "pdcluster.argument" }}
+            - {{ print "--engine-image=" (include "pdcluster.engineImage" .) | include "pdcluster.argument" }}
             - --pull-policy={{ .Values.image.pullPolicy }}
             - --router-role={{ .Release.Name }}-router
-            - {{ print "--socket-dir=" .Values.agent.socketDir | quote }}
+            - {{ print "--socket-dir=" .Values.agent.socketDir | include "pdcluster.argument" }}
             - --url-from={{ .Values.operator.urlFrom }}
+            {{- $router := .Values.router | default dict }}
+            - {{ print "--router-placement=" (include "pdcluster.placement" $router) | include "pdcluster.argument" }}
+            - {{ print "--router-resources=" (toJson ($router.resources | default dict)) | include "pdcluster.argument" }}
+            {{- range .Values.imagePullSecrets }}
+            - --pull-secret={{ .name }}
+            {{- end }}
+            {{- range .Values.watchNamespaces }}
+            - --namespace={{ . }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
           resources: {{- toYaml .Values.operator.resources | nindent 12 }}
           {{- include "pdcluster.container" . | nindent 10 }}
+          {{- include "pdcluster.probes" . | nindent 10 }}

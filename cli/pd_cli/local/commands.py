@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from pd_cli.errors import CommandError
+from pd_cli.local.packed import CHART, EXAMPLE
 from pd_cli.local.state import StateDir
 
 app = typer.Typer(no_args_is_help=True, help="Run a cluster on this machine, without root.")
@@ -85,7 +86,8 @@ def up(
         "The cluster is up. To use it:\n"
         f"  export KUBECONFIG={shlex.quote(str(directory.kubeconfig))}\n"
         f'  export PATH={shlex.quote(str(directory.bin))}:"$PATH"\n'
-        "  kubectl get pods --all-namespaces\n"
+        f"  {_own_command()} local example | kubectl apply -f -\n"
+        "  kubectl get pdc,pdi,pods\n"
         "To stop it:\n"
         f"  {_own_command()} local down --state {shlex.quote(str(directory.root))}"
     )
@@ -102,3 +104,15 @@ def down(state: State = DEFAULT_STATE) -> None:
         print(f"The cluster is down. Its logs remain in {directory.logs}")
     else:
         print(f"No cluster is up in {directory.root}")
+
+
+@app.command()
+def example() -> None:
+    """Print a small PDCluster, for `kubectl apply -f -`."""
+    print(EXAMPLE.read_text(), end="")
+
+
+@app.command("chart")
+def chart_path() -> None:
+    """Print the directory of the Helm chart, for `helm install` on any cluster."""
+    print(CHART)

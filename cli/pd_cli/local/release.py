@@ -5,18 +5,17 @@ from pathlib import Path
 
 import yaml
 
-from pd_api.kube import Body, Kube, Resource, resources
+from pd_api.kube import Body, Kube, resources
 from pd_api.names import COMPONENT_LABEL
 from pd_cli.errors import CommandError
 from pd_cli.local.launcher import Launcher
 from pd_cli.local.logfile import tail
 from pd_cli.local.node.context import log_path
+from pd_cli.local.packed import CHART
 from pd_cli.local.state import StateDir
 
-CHART = (Path(__file__).parents[1] / "chart").resolve()
 RELEASE = "pdcluster"
 NAMESPACE = "pdcluster-system"
-CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 
 # Waiting reasons that time may cure. A crash gets a few more tries, in case it was a race.
 PASSING_REASONS = {"ContainerCreating", "PodInitializing", "CrashLoopBackOff"}
@@ -44,10 +43,10 @@ async def apply_crds(kube: Kube, launcher: Launcher) -> None:
     ]
     for definition in definitions:
         # Under Helm's name, so that a later `helm install` meets no conflict.
-        await kube.apply(CRDS, definition, manager="helm")
+        await kube.apply(resources.CRDS, definition, manager="helm")
 
     async def not_established() -> str:
-        listed = (await kube.list(CRDS)).items
+        listed = (await kube.list(resources.CRDS)).items
         late = [crd["metadata"]["name"] for crd in listed if not has_condition(crd, "Established")]
         return f"{', '.join(late)} is not established" if late else ""
 

@@ -1,17 +1,21 @@
 """An engine's pod, its PDInstance, and the link key that a cluster's engines share."""
 
 import secrets
+from collections.abc import Sequence
 
 from pd_api import names
 from pd_api.base import Model
 from pd_api.cluster import EngineSpec, ModelSpec, PDCluster
 from pd_api.instance import InstanceSpec, PDInstance
 from pd_operator.manifests.common import (
+    NON_ROOT_POD,
+    UNPRIVILEGED_CONTAINER,
     Manifest,
     field_env,
     http_probe,
     owned_by,
     owner_reference,
+    with_pull_secrets,
 )
 from pd_operator.manifests.merge import merge
 from pd_operator.settings import Settings
@@ -66,6 +70,8 @@ def engine_template(cluster: PDCluster, inputs: PodInputs, settings: Settings) -
         "readinessProbe": http_probe("/health", period=1, failures=3),
         "livenessProbe": http_probe("/health", period=10, failures=6),
         "terminationMessagePolicy": "FallbackToLogsOnError",
+        # The root file system stays writable: models are downloaded to it.
+        "securityContext": UNPRIVILEGED_CONTAINER,
         "volumeMounts": [
             {"name": "pd-agent", "mountPath": SOCKET_DIR, "readOnly": True},
             {"name": "pd-credentials", "mountPath": CREDENTIALS_DIR, "readOnly": True},
@@ -79,6 +85,7 @@ def engine_template(cluster: PDCluster, inputs: PodInputs, settings: Settings) -
         "spec": {
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
+            "securityContext": NON_ROOT_POD,
             "containers": [container],
             "volumes": [
                 {"name": "pd-agent", "hostPath": socket},
@@ -107,7 +114,10 @@ def pd_instance(cluster: PDCluster, name: str, spec: InstanceSpec) -> Manifest:
     return {"metadata": owned_by(cluster, name, instance_labels(spec)), "spec": spec.to_json()}
 
 
-def engine_pod(cluster: PDCluster, instance: PDInstance, template: Manifest) -> Manifest:
+def engine_pod(
+    cluster: PDCluster, instance: PDInstance, template: Manifest, pull_secrets: Sequence[str] = ()
+) -> Manifest:
+    """Pull secrets are no part of the template, so that new ones reach old revisions too."""
     labels = template["metadata"].get("labels", {}) | {
         names.CLUSTER_LABEL: instance.spec.cluster,
         names.COMPONENT_LABEL: "engine",
@@ -122,7 +132,7 @@ def engine_pod(cluster: PDCluster, instance: PDInstance, template: Manifest) -> 
         "ownerReferences": [owner_reference("PDInstance", instance.metadata)],
     }
     grace = {"terminationGracePeriodSeconds": cluster.spec.lifecycle.drain_seconds}
-    return {"metadata": metadata, "spec": grace | template["spec"]}
+    return {"metadata": metadata, "spec": with_pull_secrets(grace | template["spec"], pull_secrets)}
 
 
 def link_key_secret(cluster: PDCluster) -> Manifest:

@@ -3,7 +3,15 @@
 from pd_api import names
 from pd_api.cluster import PDCluster
 from pd_api.kube import Resource, resources
-from pd_operator.manifests.common import Manifest, field_env, http_probe, owned_by
+from pd_operator.manifests.common import (
+    NON_ROOT_POD,
+    UNPRIVILEGED_CONTAINER,
+    Manifest,
+    field_env,
+    http_probe,
+    owned_by,
+    with_pull_secrets,
+)
 from pd_operator.settings import Settings
 
 # Not `drainSeconds`: no edit of the spec may restart a router.
@@ -59,18 +67,15 @@ def _pod_spec(cluster: PDCluster, settings: Settings) -> Manifest:
         "readinessProbe": http_probe("/readyz", period=1, failures=3),
         "livenessProbe": http_probe("/livez", period=10, failures=6),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "resources": dict(settings.router_resources),
+        "securityContext": UNPRIVILEGED_CONTAINER | {"readOnlyRootFilesystem": True},
     }
-    return {
+    spec = {
+        **settings.router_placement,
         "serviceAccountName": names.router_name(cluster.metadata.name),
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
-        "securityContext": {"runAsNonRoot": True, "runAsUser": 65532},
+        "securityContext": NON_ROOT_POD,
         "containers": [container],
     }
+    return with_pull_secrets(spec, settings.pull_secrets)

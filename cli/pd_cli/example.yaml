@@ -1,0 +1,1 @@
+../../examples/pdcluster.yaml

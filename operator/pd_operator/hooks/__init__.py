@@ -1,0 +1,1 @@
+"""Programs that the chart's hooks run to completion."""
