@@ -49,6 +49,7 @@ format: setup
 
 crds: setup
 	$(BIN)/python -m pd_api.crd crds charts/pdcluster/crds
+	$(BIN)/python docs/reference.py
 
 .venv-bench/.installed: bench/requirements.txt bench/peers.txt constraints.txt
 	$(PYTHON) -m venv .venv-bench
