@@ -246,6 +246,34 @@ spec:
                     message:
                       type: string
                       description: Why the engine is not attached.
+                    linkTest:
+                      properties:
+                        id:
+                          description: The request that this answers.
+                          type: string
+                        code:
+                          description: The datadist status code of the offer or of the reads.
+                          type: string
+                        message:
+                          type: string
+                          description: Why it failed.
+                        path:
+                          type: string
+                          description: 'How the bytes came: `local` or `tcp`.'
+                        verifiedBytes:
+                          type: integer
+                          description: Bytes that were read and found equal to the owner's.
+                        bytesPerSecond:
+                          type: integer
+                          description: The median over the reads of the whole offer.
+                        latencyMicroseconds:
+                          type: number
+                          description: The median time of a read of 4 KiB.
+                      required:
+                      - id
+                      - code
+                      type: object
+                      description: Present while `pdcluster link-test` has a question to this rank.
                   required:
                   - rank
                   - node

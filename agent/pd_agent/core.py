@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Concatenate, ParamSpec, TypeVar
 
 import datadist
 from datadist import Blocks, DataDistError, Lease, Status
@@ -14,6 +15,7 @@ from pd_agent.requests import Attach, WireLayout
 from pd_api.base import Role
 from pd_api.instance import Address
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # Made on demand. So many that calls stuck on one frozen peer leave room for the others.
@@ -100,6 +102,13 @@ class CountedEndpoint:
             self.tally.metrics.transferred.labels(pulled.path).inc(pulled.nbytes)
 
         await self._in_thread("pull", pull)
+
+    async def aside(
+        self, work: Callable[Concatenate[datadist.Endpoint, P], T], *a: P.args, **k: P.kwargs
+    ) -> T:
+        """Run blocking work over the endpoint's links. It gets no pool, and counts for itself."""
+        call = partial(work, self._endpoint, *a, **k)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
 
     async def close(self) -> None:
         """Returns when nothing touches the pool any more."""

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from datadist import DataDistError, Lease, LeaseEnded, LinkChanged, Status
 from pd_agent.core import CountedEndpoint
+from pd_agent.link_test import LinkTester
 from pd_agent.requests import (
     REQUEST,
     LeaseNotice,
@@ -34,6 +35,7 @@ class Session:
     ) -> None:
         self.endpoint = endpoint
         self.keeper = RoleKeeper(endpoint, instance, tasks, on_change)
+        self.tester = LinkTester(endpoint, instance, tasks, on_change)
         self._writer = writer
         self._tasks = tasks
         self._send_settings()
@@ -45,6 +47,7 @@ class Session:
     def follow(self, instance: PDInstance) -> None:
         before = self._times
         self.keeper.follow(instance.spec)
+        self.tester.follow(instance)
         if self._times != before:
             self._send_settings()
 

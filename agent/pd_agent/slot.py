@@ -42,6 +42,7 @@ class Slot:
             "registered_bytes": endpoint.registered_bytes,
             "links": links,
             "readers": readers,
+            "link_test": self.session.tester.status,
         }
         outgoing = f"{sum(link.up for link in links)}/{len(links)}"
         return InstanceStatus(

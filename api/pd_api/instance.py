@@ -4,6 +4,7 @@ from pydantic import Field
 
 from pd_api.base import Metadata, Model, Role, keyed_by, rule
 from pd_api.cluster import MAX_PEERS, TransferTimes
+from pd_api.link_test import LinkTestStatus
 
 # The code of a link whose first attempt has not ended.
 LINK_PENDING = "LLM_PROCESSING_LINK"
@@ -79,6 +80,8 @@ class RankStatus(Model):
     """Links that others have made to this rank, as prefill."""
     message: str | None = None
     """Why the engine is not attached."""
+    link_test: LinkTestStatus | None = None
+    """Present while `pdcluster link-test` has a question to this rank."""
 
     def is_linked_to(self, peer: str) -> bool:
         return any(link.up and link.peer == peer for link in self.links)

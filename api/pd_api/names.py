@@ -13,6 +13,10 @@ ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
 NODE_LABEL_PREFIX = f"nodes.{GROUP}/"
 NODE_ANNOTATION = f"{GROUP}/node"
+# On a PDCluster: the instance to take when one must change role.
+FLIP_FIRST_ANNOTATION = f"{GROUP}/flip-first"
+# On a PDInstance: a LinkTestRequest.
+LINK_TEST_ANNOTATION = f"{GROUP}/link-test"
 
 SERVING_PORT = 8000
 METRICS_PORT = 9090
