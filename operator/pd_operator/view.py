@@ -72,6 +72,8 @@ class ClusterView:
     instances: tuple[Instance, ...] = ()
     # Names that other objects, such as pods still shutting down, hold for now.
     taken_names: frozenset[str] = frozenset()
+    # The instance that the user would like to see flipped before any other.
+    flip_first: str | None = None
 
     @property
     def active(self) -> list[Instance]:

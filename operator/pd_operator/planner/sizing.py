@@ -21,15 +21,16 @@ def balance_roles(view: ClusterView) -> Iterator[Action]:
         have, wanted = len(view.current(short)), view.spec.replicas(short)
         others = view.current(short.other)
         count = min(wanted - have, len(others) - view.spec.replicas(short.other))
-        for pick in _best_to_flip(others, short)[: max(count, 0)]:
+        for pick in _best_to_flip(others, short, view.flip_first)[: max(count, 0)]:
             reason = f"{short} has {have} of {wanted}; {pick.name} is spare in {short.other}"
             yield Flip(pick.name, reason, {"role": short, "epoch": pick.spec.epoch + 1})
 
 
-def _best_to_flip(instances: list[Instance], to: Role) -> list[Instance]:
-    # First one whose last flip has not happened yet. Then the least useful, so that the role
-    # that gives keeps serving.
-    return sorted(_least_useful_first(instances), key=lambda i: i.actual_role is not to)
+def _best_to_flip(instances: list[Instance], to: Role, chosen: str | None) -> list[Instance]:
+    # The user's choice, then one whose last flip has not happened yet. Then the least useful, so
+    # that the role that gives keeps serving.
+    ranked = _least_useful_first(instances)
+    return sorted(ranked, key=lambda i: (i.name != chosen, i.actual_role is not to))
 
 
 def scale_down(view: ClusterView) -> Iterator[Action]:
