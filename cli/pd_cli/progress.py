@@ -2,10 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.text import Text
+
+
+@contextmanager
+def spinner(title: str) -> Iterator[None]:
+    """Leaves no trace."""
+    console = Console(stderr=True)
+    with console.status(Text(title, style="dim")) if console.is_terminal else nullcontext():
+        yield
 
 
 class Progress:

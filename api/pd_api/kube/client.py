@@ -1,8 +1,10 @@
 """Calls to the API server, each with a deadline."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from http.client import responses
 from pathlib import Path
 from typing import Self
 
@@ -42,10 +44,28 @@ class Listing:
     resource_version: str
 
 
+async def raise_if_refused(response: aiohttp.ClientResponse) -> None:
+    if response.ok:
+        return
+    async with response:
+        # A gateway in front of the API server may answer with anything.
+        message = await response.text(errors="replace")
+        with suppress(ValueError, LookupError, TypeError):
+            message = json.loads(message)["message"]
+        raise ApiError(response.status, message)
+
+
 class Kube:
-    def __init__(self, configuration: Configuration) -> None:
+    def __init__(
+        self,
+        configuration: Configuration,
+        headers: Sequence[tuple[str, str]] = (),
+        call_seconds: float | None = None,
+    ) -> None:
         # A proxy in the environment is meant for model downloads, not for the API server.
-        configuration.client_session_kwargs = {"trust_env": False}
+        configuration.client_session_kwargs = {"trust_env": False, "headers": headers}
+        self._headers = headers
+        self._call_seconds = call_seconds
         self.configuration = configuration
         self._client = ApiClient(configuration)
 
@@ -162,7 +182,8 @@ class Kube:
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Body:
-        sent = self._send(method, path, query or {}, CALL_SECONDS, body, content_type)
+        seconds = self._call_seconds or CALL_SECONDS
+        sent = self._send(method, path, query or {}, seconds, body, content_type)
         async with await sent as response:
             answer: Body = await response.json()
             return answer
@@ -176,6 +197,21 @@ class Kube:
         body: Body | None = None,
         content_type: str = "application/json",
     ) -> aiohttp.ClientResponse:
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        response = await self.request(method, path, query, timeout, body, content_type)
+        await raise_if_refused(response)
+        return response
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        timeout: aiohttp.ClientTimeout,
+        body: Body | None = None,
+        content_type: str = "application/json",
+    ) -> aiohttp.ClientResponse:
+        """The response, whatever its status, with its body unread."""
         request = await self._client.param_serialize(
             method,
             path,
@@ -184,13 +220,31 @@ class Kube:
             body=body,
             auth_settings=["BearerToken"],
         )
-        timeout = aiohttp.ClientTimeout(total=seconds)
         response: aiohttp.ClientResponse = (
             await self._client.call_api(*request, _request_timeout=timeout)
         ).response
-        if response.ok:
-            return response
-        async with response:
-            is_status = response.content_type == "application/json"
-            message = (await response.json())["message"] if is_status else await response.text()
-            raise ApiError(response.status, message)
+        return response
+
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, query: Mapping[str, str], protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:
+        _, url, credentials, *_ = await self._client.param_serialize(
+            "GET", path, query_params=list(query.items()), auth_settings=["BearerToken"]
+        )
+        handshake = aiohttp.ClientTimeout(total=self._call_seconds or CALL_SECONDS)
+        async with aiohttp.ClientSession(headers=self._headers, timeout=handshake) as session:
+            try:
+                socket = await session.ws_connect(
+                    url,
+                    protocols=[protocol],
+                    headers=credentials,
+                    ssl=self._client.rest_client.ssl_context,
+                    server_hostname=self.configuration.tls_server_name,
+                    proxy=self.configuration.proxy,
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                cause = f"{error.status} {responses.get(error.status)}"
+                raise ApiError(error.status, f"cannot open {path}: {cause}") from error
+            async with socket:
+                yield socket

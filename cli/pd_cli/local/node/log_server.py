@@ -1,4 +1,4 @@
-"""The part of the kubelet's API that `kubectl logs` uses."""
+"""The kubelet's API, as far as `kubectl logs` and `pdcluster chat` use it."""
 
 import asyncio
 import ssl
@@ -13,6 +13,7 @@ from pd_cli.local.logfile import CHUNK_BYTES, seek_last_lines
 from pd_cli.local.node.container import Container
 from pd_cli.local.node.context import NodeContext
 from pd_cli.local.node.pods import Pods
+from pd_cli.local.node.port_forward import forward_port
 
 FOLLOW_SECONDS = 0.1
 TIME_OPTIONS = {"timestamps", "sinceSeconds", "sinceTime"}
@@ -26,6 +27,7 @@ async def serve_logs(node: NodeContext, pods: Pods) -> int:
     tls.load_cert_chain(pki / f"{node.name}.crt", pki / f"{node.name}.key")
     app = web.Application()
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", partial(_send_log, pods))
+    app.router.add_route("*", "/portForward/{namespace}/{pod}", partial(forward_port, pods))
     app.router.add_route("*", "/{other:.*}", _refuse)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
     await runner.setup()
@@ -34,7 +36,7 @@ async def serve_logs(node: NodeContext, pods: Pods) -> int:
 
 
 async def _refuse(request: web.Request) -> web.Response:
-    raise web.HTTPBadRequest(text="a process node serves logs, but no exec, attach or port-forward")
+    raise web.HTTPBadRequest(text="a process node serves logs, but no exec or attach")
 
 
 async def _send_log(pods: Pods, request: web.Request) -> web.StreamResponse:

@@ -1,0 +1,1 @@
+"""The commands that work on any cluster, through its API server alone."""

@@ -1,0 +1,197 @@
+"""`pdcluster logs`: the logs of a cluster's pods as one stream."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import aiohttp
+
+from pd_api.base import Role
+from pd_api.cluster import PDCluster
+from pd_api.kube import API_FAILURES, ApiError, Body, resources
+from pd_api.kube.client import raise_if_refused
+from pd_api.names import COMPONENT_LABEL, INSTANCE_LABEL, ROLE_LABEL
+from pd_cli.errors import CommandError, NotFound
+from pd_cli.plugin.connection import Connection
+from pd_cli.plugin.objects import container_statuses, name_of
+from pd_cli.plugin.terminal import Output, note, safe, show_json
+
+RELIST_SECONDS = 1.0
+SILENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Selection:
+    components: frozenset[str]
+    role: Role | None
+    instance: str | None
+    system_namespace: str | None
+    request_id: str | None
+    # The API server's own options.
+    query: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One run of one container."""
+
+    namespace: str
+    pod: str
+    uid: str
+    component: str
+    container: str
+    restarts: int
+
+
+@dataclass(frozen=True)
+class Line:
+    source: Source
+    text: str
+
+    @property
+    def record(self) -> Body | None:
+        with suppress(ValueError, RecursionError):
+            # NaN would make our own output invalid JSON.
+            if isinstance(record := json.loads(self.text, parse_constant=str), dict):
+                return record
+        return None
+
+    def show(self, output: Output) -> None:
+        source = self.source
+        if output is Output.JSON:
+            where = {"pod": source.pod, "container": source.container}
+            what = {"component": source.component, "line": self.text, "record": self.record}
+            show_json({"namespace": source.namespace} | where | what, one_line=True)
+        else:
+            print(safe(f"[{source.pod}/{source.container}] {self.text}"), flush=True)
+
+
+async def logs(api: Connection, name: str, selection: Selection, output: Output) -> bool:
+    sources = await _sources(api, await api.cluster(name), selection)
+    if not sources:
+        raise NotFound(f"no container of {name} that fits has a log")
+    held: list[Line] = []
+    # One request's lines are few, and make sense only in the order of time.
+    take = held.append if selection.request_id else lambda line: line.show(output)
+    failures = [not await _copy(api, s, selection.query, selection, take) for s in sources]
+    for line in sorted(held, key=lambda line: str((line.record or {}).get("time", ""))):
+        line.show(output)
+    if any(failures):
+        raise CommandError(f"{sum(failures)} of {len(sources)} logs could not be read")
+    return True
+
+
+async def follow(api: Connection, name: str, selection: Selection, output: Output) -> bool:
+    """Containers that start later join in, from their first line."""
+    cluster = await api.cluster(name)
+    query = selection.query | {"follow": "true"}
+    sources = await _sources(api, cluster, selection)
+    copies: dict[Source, asyncio.Task[bool]] = {}
+
+    def take(line: Line) -> None:
+        line.show(output)
+
+    try:
+        while True:
+            for source in sources:
+                if source not in copies:
+                    copies[source] = asyncio.create_task(_copy(api, source, query, selection, take))
+            await asyncio.sleep(RELIST_SECONDS)
+            for source, copy in list(copies.items()):
+                if copy.done():
+                    copy.result()  # Raises if the reader of our output has gone.
+                    if source not in sources:
+                        del copies[source]
+            query = {"follow": "true"}
+            with suppress(*API_FAILURES):
+                sources = await _sources(api, await api.cluster(name), selection)
+    finally:
+        for copy in copies.values():
+            copy.cancel()
+        await asyncio.gather(*copies.values(), return_exceptions=True)
+
+
+async def _sources(api: Connection, cluster: PDCluster, selection: Selection) -> list[Source]:
+    wanted = {ROLE_LABEL: selection.role, INSTANCE_LABEL: selection.instance}
+    pods = [
+        pod
+        for pod in await api.of_cluster(resources.PODS, cluster)
+        if all(pod["metadata"]["labels"].get(k) == v for k, v in wanted.items() if v)
+    ]
+    nodes = {pod["spec"].get("nodeName") for pod in pods if _component(pod) == "engine"}
+    for component in sorted(selection.components & {"agent", "operator"}):
+        labels = f"{COMPONENT_LABEL}={component}"
+        try:
+            listed = await api.kube.list(resources.PODS, selection.system_namespace, labels)
+        except ApiError as error:
+            if error.status != 403 or selection.system_namespace:
+                raise
+            raise CommandError(f"{error}; give --system-namespace or --component") from error
+        pods += [
+            pod
+            for pod in listed.items
+            if component == "operator" or pod["spec"].get("nodeName") in nodes
+        ]
+    return [
+        Source(
+            pod["metadata"]["namespace"],
+            name_of(pod),
+            pod["metadata"]["uid"],
+            _component(pod),
+            container["name"],
+            container["restartCount"],
+        )
+        for pod in pods
+        if _component(pod) in selection.components
+        for container in container_statuses(pod)
+        if _has_log(container, previous="previous" in selection.query)
+    ]
+
+
+def _component(pod: Body) -> str:
+    return str(pod["metadata"]["labels"].get(COMPONENT_LABEL))
+
+
+def _has_log(container: Body, previous: bool) -> bool:
+    ran_before = "terminated" in container.get("lastState", {})
+    started = not {"running", "terminated"}.isdisjoint(container.get("state", {}))
+    return ran_before or (started and not previous)
+
+
+async def _copy(
+    api: Connection,
+    source: Source,
+    query: dict[str, str],
+    selection: Selection,
+    take: Callable[[Line], None],
+) -> bool:
+    """False if the log cannot be read to its end, which must not end the others."""
+    path = resources.PODS.path(source.namespace, source.pod, "log")
+    timeout = aiohttp.ClientTimeout(
+        sock_connect=SILENCE_SECONDS, sock_read=None if "follow" in query else SILENCE_SECONDS
+    )
+    query = query | {"container": source.container}
+    try:
+        async with await api.kube.request("GET", path, query, timeout) as response:
+            await raise_if_refused(response)
+            async for text in _lines(response):
+                line, wanted = Line(source, text), selection.request_id
+                if not wanted or (line.record or {}).get("request_id") == wanted:
+                    take(line)
+    except API_FAILURES as error:
+        note(f"cannot read the log of {source.pod}: {str(error) or type(error).__name__}")
+        return False
+    return True
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[str]:
+    """aiohttp's own splitting refuses a long line."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *whole, rest = (rest + chunk).split(b"\n")
+        for line in whole:
+            yield line.removesuffix(b"\r").decode(errors="replace")
+    if rest:
+        yield rest.decode(errors="replace")

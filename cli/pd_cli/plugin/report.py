@@ -1,0 +1,148 @@
+"""What `status` says of a PDCluster. Its JSON is these models."""
+
+from collections.abc import Iterable, Iterator
+
+from pd_api.base import Model, Role
+from pd_api.cluster import ClusterStatus, Condition, PDCluster
+from pd_api.instance import LINK_PENDING, PDInstance, RankStatus
+
+
+class Tally(Model):
+    ready: int
+    wanted: int
+
+
+class InstanceRow(Model):
+    name: str
+    role: Role | None
+    wanted_role: Role
+    state: str
+    node: str | None
+    revision: str
+    registered_bytes: int | None
+    message: str | None
+
+
+class LinkRow(Model):
+    decode: str
+    prefill: str
+    up: bool
+    code: str | None
+    message: str | None
+
+
+class Report(Model):
+    name: str
+    namespace: str
+    ready: bool
+    reason: str
+    message: str
+    waiting_for: tuple[str, ...]
+    model: str
+    url: str | None
+    revision: str | None
+    prefill: Tally
+    decode: Tally
+    registered_bytes: int
+    conditions: tuple[Condition, ...]
+    instances: tuple[InstanceRow, ...]
+    links: tuple[LinkRow, ...]
+
+
+def current_condition(cluster: PDCluster, kind: str) -> Condition | None:
+    """None until the operator has seen the latest spec."""
+    conditions = cluster.status.conditions if cluster.status else ()
+    wanted = (kind, cluster.metadata.generation)
+    return next((c for c in conditions if (c.type, c.observed_generation) == wanted), None)
+
+
+def live_report(instance: PDInstance) -> RankStatus | None:
+    """The word of an agent that is not known to be lost, on the present pod."""
+    if (pod := instance.leader) is None:
+        return None
+    report = instance.report_on(pod.uid)
+    return report if report and report.agent != pod.lost_agent else None
+
+
+def in_order(instances: Iterable[PDInstance]) -> list[PDInstance]:
+    return sorted(instances, key=lambda i: (len(i.metadata.name), i.metadata.name))
+
+
+def links_of(instances: list[PDInstance]) -> Iterator[LinkRow]:
+    """Every wanted link."""
+    for instance in in_order(instances):
+        report = live_report(instance)
+        reported = {link.peer: link for link in report.links} if report else {}
+        for peer in instance.spec.peers:
+            if link := reported.get(peer.name):
+                up, code, message = link.up, link.code, link.message
+            elif report and report.role:
+                up, code, message = False, LINK_PENDING, None
+            else:
+                up, code, message = False, None, f"no agent reports on {instance.metadata.name}"
+            yield LinkRow(
+                decode=instance.metadata.name, prefill=peer.name, up=up, code=code, message=message
+            )
+
+
+def report_of(cluster: PDCluster, instances: list[PDInstance]) -> Report:
+    status = cluster.status or ClusterStatus()
+    rows = tuple(_instance_row(instance) for instance in in_order(instances))
+    unseen = f"the operator has not seen generation {cluster.metadata.generation} of the spec"
+    ready, reason, message = False, "Unobserved", f"{unseen}; if this lasts, run `pdcluster doctor`"
+    if verdict := current_condition(cluster, "Ready"):
+        ready, reason, message = verdict.status == "True", verdict.reason, verdict.message
+    progress = current_condition(cluster, "Progressing")
+    pending = progress.message if progress and progress.status == "True" else message
+    tallies = {
+        role: Tally(ready=count.ready if count else 0, wanted=cluster.spec.replicas(role))
+        for role, count in ((Role.PREFILL, status.prefill), (Role.DECODE, status.decode))
+    }
+    return Report(
+        name=cluster.metadata.name,
+        namespace=cluster.metadata.namespace,
+        ready=ready,
+        reason=reason,
+        message=message,
+        waiting_for=() if ready else tuple(dict.fromkeys((message, pending))),
+        model=cluster.spec.model.name,
+        url=status.url,
+        revision=status.revision,
+        prefill=tallies[Role.PREFILL],
+        decode=tallies[Role.DECODE],
+        registered_bytes=sum(row.registered_bytes or 0 for row in rows),
+        conditions=status.conditions,
+        instances=rows,
+        links=tuple(links_of(instances)),
+    )
+
+
+def _instance_row(instance: PDInstance) -> InstanceRow:
+    report = live_report(instance)
+    return InstanceRow(
+        name=instance.metadata.name,
+        role=report.role if report else None,
+        wanted_role=instance.spec.role,
+        state=_state(instance, report),
+        node=instance.leader.node if instance.leader else None,
+        revision=instance.spec.revision,
+        registered_bytes=report.registered_bytes if report else None,
+        message=report.message if report else None,
+    )
+
+
+def _state(instance: PDInstance, report: RankStatus | None) -> str:
+    spec, pod = instance.spec, instance.leader
+    if spec.draining:
+        return "Draining"
+    if pod is None:
+        return "Pending"
+    if pod.lost_agent and report is None:
+        return "AgentLost"
+    if not pod.ready:
+        return "NotReady"
+    if report is None or report.role is None:
+        return "AttachRefused" if report and report.message else "Attaching"
+    if report.role is not spec.role:
+        return "Flipping"
+    return "Serving" if report.observed_epoch == spec.epoch else "Linking"

@@ -1,0 +1,66 @@
+"""What the commands print, where no PDCluster runs."""
+
+import subprocess
+
+import pytest
+
+from pd_api.cluster import PDCluster
+from pd_api.instance import PDInstance
+from pd_cli.plugin.doctor.survey import watched_namespaces
+from pd_cli.plugin.report import report_of
+from pd_cli.plugin.status import draw
+from pd_cli.plugin.terminal import show
+from tests.cli.harness import pdcluster
+from tests.cli.invoking import invoke
+
+HOSTILE = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e"
+
+
+def shown(capsys, peers, message=None):
+    metadata = {"name": "c", "namespace": "n"}
+    cluster = PDCluster.model_validate({"metadata": metadata, "spec": {"model": {"name": HOSTILE}}})
+    address = [{"host": "127.0.0.1", "port": 1}]
+    spec = {
+        "cluster": "c",
+        "revision": "r",
+        "role": "decode",
+        "pods": [{"name": "d", "uid": "u", "node": "node"}],
+        "peers": [{"name": peer, "addresses": address} for peer in peers],
+    }
+    links = [{"peer": p, "up": False, "code": "LLM_TIMEOUT", "message": message} for p in peers]
+    rank = {"rank": 0, "node": "node", "agent": "a", "podUid": "u", "links": links}
+    body = {"metadata": metadata | {"name": "d"}, "spec": spec, "status": {"ranks": [rank]}}
+    show(draw(report_of(cluster, [PDInstance.model_validate(body)])))
+    return capsys.readouterr().out
+
+
+def test_text_from_the_cluster_stays_text(capsys):
+    escaped = r"[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e"
+    assert shown(capsys, ["p"], HOSTILE).count(escaped) == 2
+
+
+def test_a_wide_matrix_becomes_a_list(capsys):
+    lines = [line.split() for line in shown(capsys, [f"p{n}" for n in range(40)]).splitlines()]
+    assert lines[-40:] == [["d", f"p{n}", "LLM_TIMEOUT"] for n in range(40)]
+
+
+def test_doctor_says_how_to_install(shared_state):
+    result = invoke("doctor", f"--kubeconfig={shared_state}/kubeconfig", expect=3)
+    assert "no operator is installed" in result.out
+    assert "fix: helm install" in result.out
+
+
+def test_watched_namespaces_are_read_from_either_spelling():
+    arguments = ["--namespace=a", "--image=b", "--namespace", "c"]
+    workload = {"spec": {"template": {"spec": {"containers": [{"args": arguments}]}}}}
+    assert watched_namespaces(workload) == ["a", "c"]
+
+
+@pytest.mark.parametrize("arguments", ["status", "logs x -f -p", "link-test x --mib=33"])
+def test_bad_usage_exits_with_2(arguments):
+    assert "Usage" in invoke(*arguments.split(), expect=2).err
+
+
+def test_bash_takes_the_completion_script():
+    script = pdcluster("completion", "bash").stdout + "\ncomplete -p pdcluster"
+    assert "_pdcluster_completion" in subprocess.check_output(["bash", "-c", script], text=True)
