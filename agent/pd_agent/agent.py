@@ -11,6 +11,7 @@ from pd_agent.metrics import Metrics, Tally
 from pd_agent.session import Session
 from pd_agent.slot import AgentInfo, Slot
 from pd_agent.waiting import Changes
+from pd_api.gauges import Series
 from pd_api.instance import LINK_PENDING, Address, LinkStatus, PDInstance
 from pd_api.names import instance_of
 
@@ -53,6 +54,7 @@ class Agent:
         )
         for state in ("up", "pending", "down"):
             metrics.links.labels(state).set_function(partial(self._count_links, state))
+        metrics.link_up.read = self._each_link
 
     def assign(self, instance: PDInstance) -> None:
         key, pod = key_of(instance), instance.leader
@@ -63,6 +65,8 @@ class Agent:
         if slot is None or slot.pod_uid != pod.uid:
             self.remove(key)
             slot = self.slots[key] = Slot(instance, pod.uid)
+            # `rate` misses the first count of a series that does not start at 0.
+            self.tally_of(slot).count_lease_ends("expired", 0)
         slot.instance = instance
         if slot.session:
             slot.session.follow(instance)
@@ -73,7 +77,7 @@ class Agent:
         if slot := self.slots.pop(key, None):
             slot.evicted.set()
             later = asyncio.get_running_loop().call_later
-            later(SERIES_KEPT_SECONDS, self._forget_series, slot.instance)
+            later(SERIES_KEPT_SECONDS, self._forget_series, key)
 
     async def slot_of(self, caller: Caller) -> Slot:
         def find() -> Slot | None:
@@ -89,7 +93,8 @@ class Agent:
         raise datadist.DataDistError(datadist.Status.LLM_PARAM_INVALID, message)
 
     def tally_of(self, slot: Slot) -> Tally:
-        return Tally(self.metrics, slot.instance.spec.cluster, slot.instance.metadata.name)
+        namespace, name = key_of(slot.instance)
+        return Tally(self.metrics, slot.instance.spec.cluster, name, namespace)
 
     async def pass_on_events(self) -> None:
         loop = asyncio.get_running_loop()
@@ -106,6 +111,7 @@ class Agent:
             # Counted here, since the ends that a detach causes come after its session is gone.
             if isinstance(event, datadist.LeaseEnded):
                 self.tally_of(slot).count("lease_end", event.status)
+                self.tally_of(slot).count_lease_ends(event.cause)
             elif not event.up:
                 self.tally_of(slot).count("link_end", event.status)
             if slot.session:
@@ -118,6 +124,11 @@ class Agent:
         links = (link for session in self._sessions() for link in session.keeper.links.statuses())
         return sum(_state_of(link) == state for link in links)
 
-    def _forget_series(self, instance: PDInstance) -> None:
-        if all(name != instance.metadata.name for _, name in self.slots):
-            self.metrics.forget(instance.spec.cluster, instance.metadata.name)
+    def _each_link(self) -> Series:
+        for slot in self.slots.values():
+            for link in slot.session.keeper.links.statuses() if slot.session else ():
+                yield (*self.tally_of(slot).labels, link.peer), link.up
+
+    def _forget_series(self, key: Key) -> None:
+        if key not in self.slots:
+            self.metrics.forget(*key)

@@ -8,48 +8,64 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from datadist import DataDistError, Status
+from pd_api.gauges import ComputedGauge
 
 SECONDS_BUCKETS = (0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+INSTANCE = ("namespace", "pdcluster", "pdinstance")
 
 
 class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         self.statuses = Counter(
             "datadist_status",
-            "Core operations by the status code that they ended in",
-            ["operation", "code", "pdcluster", "pdinstance"],
+            "Operations by the status code that they ended in. `attach` belongs to no instance.",
+            ["operation", "code", *INSTANCE],
             registry=registry,
         )
         self.transferred = Counter(
             "datadist_transfer_bytes",
-            "KV bytes pulled by this node's engines",
+            "Bytes of this node's successful pulls, `local` or `tcp`, counted by the reader.",
             ["path"],
             registry=registry,
         )
         self.seconds = Histogram(
             "datadist_operation_seconds",
-            "Time of core operations",
+            "Time of operations.",
             ["operation"],
             buckets=SECONDS_BUCKETS,
             registry=registry,
         )
         self.links = Gauge(
             "datadist_links",
-            "Links that this node's decode instances are to make",
+            "Links that this node's decode instances are to make: `up`, `pending` or `down`.",
             ["state"],
             registry=registry,
         )
+        self.link_up = ComputedGauge(
+            "datadist_link_up",
+            "For each link that a decode instance is to make to a `peer`, 1 while it is up.",
+            [*INSTANCE, "peer"],
+            registry,
+        )
         self.leases = Gauge(
-            "datadist_leases", "Leases held out by this node's engines", registry=registry
+            "datadist_leases", "Open leases of this node's engines.", registry=registry
+        )
+        self.lease_ends = Counter(
+            "datadist_lease_ends",
+            "How an instance's leases ended: `pulled`, `failed`, `released`, `expired`, "
+            "`unlinked`, `unregistered` or `closed`.",
+            ["cause", *INSTANCE],
+            registry=registry,
         )
         self.registered = Gauge(
-            "datadist_registered_bytes", "KV memory registered on this node", registry=registry
+            "datadist_registered_bytes", "KV memory registered on this node.", registry=registry
         )
         for path in ("local", "tcp"):
             self.transferred.labels(path)
 
-    def forget(self, cluster: str, instance: str) -> None:
-        self.statuses.remove_by_labels({"pdcluster": cluster, "pdinstance": instance})
+    def forget(self, namespace: str, instance: str) -> None:
+        for counter in (self.statuses, self.lease_ends):
+            counter.remove_by_labels({"namespace": namespace, "pdinstance": instance})
 
 
 @dataclass(frozen=True)
@@ -59,9 +75,17 @@ class Tally:
     metrics: Metrics
     cluster: str = ""
     instance: str = ""
+    namespace: str = ""
+
+    @property
+    def labels(self) -> tuple[str, str, str]:
+        return self.namespace, self.cluster, self.instance
 
     def count(self, operation: str, status: Status) -> None:
-        self.metrics.statuses.labels(operation, status.name, self.cluster, self.instance).inc()
+        self.metrics.statuses.labels(operation, status.name, *self.labels).inc()
+
+    def count_lease_ends(self, cause: str, amount: int = 1) -> None:
+        self.metrics.lease_ends.labels(cause, *self.labels).inc(amount)
 
     @contextmanager
     def of(self, operation: str) -> Iterator[None]:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 Size = Annotated[int, Field(ge=0, lt=1 << 63)]
 HexId = Annotated[str, Field(pattern="^[0-9a-f]{1,16}$")]
+RequestId = Annotated[str, Field(max_length=128)]
 HexBytes = Annotated[bytes, BeforeValidator(lambda text: bytes.fromhex(str(text)))]
 
 
@@ -70,6 +71,7 @@ class Publish(BaseModel):
     blocks: PackedBlocks
     tag: HexBytes
     reader: str
+    request_id: RequestId | None = None
 
 
 class Pull(BaseModel):
@@ -78,6 +80,7 @@ class Pull(BaseModel):
     lease: WireLease
     blocks: PackedBlocks
     tag: HexBytes
+    request_id: RequestId | None = None
 
 
 class LeaseNotice(BaseModel):

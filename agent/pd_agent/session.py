@@ -1,6 +1,7 @@
 """One attached engine: answers its requests and passes on the core's events."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -22,6 +23,8 @@ from pd_agent.role import RoleKeeper
 from pd_api.cluster import TransferTimes
 from pd_api.instance import PDInstance
 from pd_attach.protocol import Message, encode_frame
+
+log = logging.getLogger(__name__)
 
 
 class Session:
@@ -81,9 +84,7 @@ class Session:
             raise
         match request:
             case Publish():
-                seconds = self._times.lease_seconds
-                lease = self.endpoint.publish(request.blocks, request.tag, request.reader, seconds)
-                self._reply(request.id, Status.LLM_SUCCESS, lease=WireLease.of(lease).model_dump())
+                self._publish(request)
             case Pull():
                 self.keeper.links.hold(lease := request.lease.native())
                 self._tasks.create_task(self._pull(request, lease))
@@ -97,17 +98,44 @@ class Session:
                 self.keeper.links.let_go(lease := request.lease.native())
                 self.endpoint.release(lease)
 
+    def _publish(self, request: Publish) -> None:
+        seconds = self._times.lease_seconds
+        try:
+            lease = self.endpoint.publish(request.blocks, request.tag, request.reader, seconds)
+        except DataDistError as error:
+            self._fail(request, request.reader, error)
+        else:
+            self._reply(request.id, Status.LLM_SUCCESS, lease=WireLease.of(lease).model_dump())
+            self._log(request, request.reader, Status.LLM_SUCCESS, "published a prompt's KV")
+
     async def _pull(self, request: Pull, lease: Lease) -> None:
         try:
             await self.endpoint.pull(
                 lease, request.blocks, request.tag, self._times.timeout_seconds
             )
         except DataDistError as error:
-            self._reply(request.id, error.status, message=error.message)
+            self._fail(request, lease.owner, error)
         else:
             self._reply(request.id, Status.LLM_SUCCESS)
+            self._log(request, lease.owner, Status.LLM_SUCCESS, "pulled a prompt's KV")
         finally:
             self.keeper.links.let_go(lease)
+
+    def _fail(self, request: Publish | Pull, peer: str, error: DataDistError) -> None:
+        self._reply(request.id, error.status, message=error.message)
+        self._log(request, peer, error.status, f"cannot {request.op}: {error.message}")
+
+    def _log(self, request: Publish | Pull, peer: str, status: Status, message: str) -> None:
+        """Called after the reply, so that the engine does not wait for it."""
+        fields = {
+            "request_id": request.request_id,
+            "endpoint": self.endpoint.name,
+            "operation": request.op,
+            "code": status.name,
+            "peer": peer,
+        }
+        level = logging.INFO if status is Status.LLM_SUCCESS else logging.WARNING
+        log.log(level, "%s", message, extra=fields)
 
     def _send_settings(self) -> None:
         self._send(event="settings", endpoint=self.endpoint.name, **self._times.model_dump())

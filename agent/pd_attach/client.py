@@ -113,11 +113,12 @@ class AgentClient:
         finally:
             self._count_prefills(-1)
 
-    def publish(self, blocks: Sequence[int], tag: str, reader: str) -> BlockUse[Lease]:
+    def publish(
+        self, blocks: Sequence[int], tag: str, reader: str, request_id: str | None = None
+    ) -> BlockUse[Lease]:
         """Offer `blocks` to the endpoint `reader`. They are free when the lease ends."""
-        return self._call(
-            {"op": "publish", "blocks": pack_blocks(blocks), "tag": tag, "reader": reader}
-        )
+        request = {"op": "publish", "blocks": pack_blocks(blocks), "tag": tag, "reader": reader}
+        return self._call({**request, "request_id": request_id})
 
     def keep(self, lease: Lease) -> None:
         """Renew another instance's lease until it is pulled or released."""
@@ -125,15 +126,16 @@ class AgentClient:
             self._renew_at[lease] = self._next_renewal()
             self._notify("keep", lease)
 
-    def pull(self, lease: Lease, blocks: Sequence[int], tag: str) -> BlockUse[None]:
+    def pull(
+        self, lease: Lease, blocks: Sequence[int], tag: str, request_id: str | None = None
+    ) -> BlockUse[None]:
         """Fill `blocks` from the lease. The lease is spent whether or not that succeeds."""
         with self._lock:
             self._renew_at.pop(lease, None)
             if not self.available:
                 self.release(lease)
-            return self._call(
-                {"op": "pull", "lease": lease.to_json(), "blocks": pack_blocks(blocks), "tag": tag}
-            )
+            request = {"op": "pull", "lease": lease.to_json(), "blocks": pack_blocks(blocks)}
+            return self._call({**request, "tag": tag, "request_id": request_id})
 
     def release(self, lease: Lease) -> None:
         """End a lease, ours or one made out to us, that nobody will pull."""

@@ -13,10 +13,13 @@ from typing import Any
 
 import uvloop
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from pd_api import logs
 from pd_api.names import SERVICE_ACCOUNT_DIR
+
+log = logging.getLogger(__name__)
 
 Check = Callable[[], bool]
 
@@ -36,14 +39,22 @@ def service_account_dir() -> Path:
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure()
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     # Runtimes start a container with 1024 descriptors, which about 300 links or 500 streams fill.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
         uvloop.run(main)
-    except StartError as error:
-        sys.exit(str(error))
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        # The last line is plain text, because a condition's message quotes it.
+        if isinstance(cause, StartError):
+            sys.exit(str(cause))
+        log.exception("unexpected failure")
+        sys.exit(" ".join(f"{type(cause).__name__}: {cause}".split()))
 
 
 async def until_terminated(*services: Coroutine[Any, Any, None]) -> None:

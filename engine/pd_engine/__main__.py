@@ -7,6 +7,7 @@ import signal
 import sys
 from typing import NoReturn
 
+from pd_engine import logs
 from pd_engine.settings import StartupError, parse_arguments
 
 log = logging.getLogger("pd_engine")
@@ -14,9 +15,7 @@ log = logging.getLogger("pd_engine")
 
 def main() -> None:
     settings = parse_arguments()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for package in ("pd_engine", "pd_attach"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.configure()
     # As a container's first process we would otherwise ignore SIGTERM while the model loads.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -28,6 +27,7 @@ def main() -> None:
     try:
         from pd_engine.service import Service  # Imports torch, which reads the environment.
 
+        logs.adopt_library_loggers()
         service = Service(settings)
         gc.freeze()
         gc.enable()
@@ -40,6 +40,7 @@ def main() -> None:
 
 
 def _fail(cause: str) -> NoReturn:
+    # Plain text, because a condition's message quotes it.
     print("pd_engine: error:", *cause.split(), file=sys.stderr, flush=True)
     # The operator shows the last line of the log, so no library's exit hook may write after it.
     os._exit(1)

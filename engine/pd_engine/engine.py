@@ -98,28 +98,34 @@ class Engine:
             self._transfers.give_up_queued_leases()
 
     def _step(self, chunks: list[Chunk]) -> None:
+        started = time.monotonic()
         try:
             logits = iter(self._runner.run(chunks))
         except (RuntimeError, MemoryError) as error:  # How torch says that memory ran out.
-            log.exception("a step of %d sequences failed", len(chunks))
+            fields = {"request_ids": [chunk.sequence.request_id for chunk in chunks]}
+            log.exception("a step of %d sequences failed", len(chunks), extra=fields)
             for chunk in chunks:
                 self._remove(chunk.sequence).report(EngineError(f"the model failed: {error}"))
             return
+        ended = time.monotonic()
         for chunk in chunks:
             sequence, job = chunk.sequence, self._jobs[chunk.sequence]
             sequence.cached = chunk.end
+            if sequence.generated == 0:
+                sequence.timing.prefill += ended - started
             prompt_tokens = min(chunk.end, sequence.prompt_length) - chunk.start
             self._metrics.computed_tokens.inc(max(prompt_tokens, 0))
             if isinstance(job, Generation) and chunk.samples:
                 self._generate(job, next(logits))
             elif isinstance(job, Prefill) and chunk.end == sequence.prompt_length:
                 assert self._transfers
+                self._metrics.prompt_done(sequence.timing, ended)
                 self._transfers.publish(job)
                 self._remove(sequence)
 
     def _generate(self, job: Generation, logits: Tensor) -> None:
         token = job.advance(logits)
-        self._metrics.generated_tokens.inc()
+        self._metrics.token_done(job.sequence.timing)
         if token.finish_reason:
             self._remove(job.sequence)
         job.report(token)

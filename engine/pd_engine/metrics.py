@@ -1,38 +1,106 @@
 """What the engine shows on /metrics."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from pd_attach.protocol import NOT_ATTACHED, TIMEOUT
 from pd_engine.scheduling.scheduler import Scheduler
+from pd_engine.scheduling.timing import Timing
+
+SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+USUAL_FALLBACKS = (NOT_ATTACHED, TIMEOUT, "LLM_KV_CACHE_NOT_EXIST", "LLM_NO_FREE_BLOCK")
 
 
 class Metrics:
-    def __init__(self, scheduler: Scheduler, attached: Callable[[], bool]) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+    def __init__(
+        self,
+        registry: CollectorRegistry,
+        scheduler: Scheduler,
+        attached: Callable[[], bool],
+        cluster: str = "",
+    ) -> None:
+        self.registry = registry
+        self._cluster = cluster
 
-        prompt = self._counter("prompt_tokens", "Prompt tokens, by source of their KV.", "source")
-        self.computed_tokens = prompt.labels("computed")
-        self.pulled_tokens = prompt.labels("pulled")
-        self.pull_fallbacks = self._counter(
-            "pull_fallbacks", "Prompts computed here because their pull failed.", "code"
+        prompt = self._counter(
+            "prompt_tokens",
+            "Prompt tokens whose KV was `computed` or `pulled`. A decode hop of n tokens counts "
+            "n - 1 pulled and 1 computed.",
+            "source",
         )
-        self.generated_tokens = self._counter("generated_tokens", "Output tokens.")
-        self.preemptions = self._counter("preemptions", "Sequences that lost their KV to others.")
+        self.computed_tokens = prompt("computed")
+        self.pulled_tokens = prompt("pulled")
+        self.pull_fallbacks = self._counter(
+            "pull_fallbacks",
+            "Prompts computed after a failed pull, by status code. `LLM_NO_FREE_BLOCK` is a lease "
+            "given up in the queue.",
+            "code",
+        )
+        # `rate` misses the first count of a series that does not start at 0.
+        for code in USUAL_FALLBACKS:
+            self.pull_fallbacks(code)
+        self.generated_tokens = self._counter("generated_tokens", "Output tokens.")()
+        self.preemptions = self._counter(
+            "preemptions", "Times that a request lost its blocks. If it grows, enlarge the pool."
+        )()
+
+        stage = self._histogram(
+            "stage_seconds",
+            "A hop's time until its lease or first token, split into `prefill` (steps that "
+            "computed its prompt), `transfer` (its pull) and `queue` (the rest).",
+            "stage",
+        )
+        self._stages = {name: stage(name) for name in ("queue", "prefill", "transfer")}
+        self._first_token = self._histogram(
+            "first_token_seconds", "Time from queueing a choice in this engine to its first token."
+        )()
+        self._token_interval = self._histogram(
+            "token_interval_seconds", "Time between two tokens of one choice."
+        )()
 
         allocator = scheduler.allocator
-        blocks = self._gauge("kv_blocks", "Blocks of the KV cache.", "state")
-        blocks.labels("free").set_function(lambda: allocator.free)
-        blocks.labels("used").set_function(lambda: allocator.total - allocator.free)
-        requests = self._gauge("requests", "Requests in the engine, one for each choice.", "state")
-        requests.labels("waiting").set_function(lambda: len(scheduler.waiting))
-        requests.labels("pulling").set_function(lambda: len(scheduler.pulling))
-        requests.labels("running").set_function(lambda: len(scheduler.running))
-        self._gauge("agent_attached", "1 while an agent answers.").set_function(attached)
+        blocks = self._gauge(
+            "kv_blocks", "Blocks of the pool: `free` or `used`. One under a lease is used.", "state"
+        )
+        blocks("free").set_function(lambda: allocator.free)
+        blocks("used").set_function(lambda: allocator.total - allocator.free)
+        requests = self._gauge(
+            "requests", "Choices that are `waiting`, `pulling` or `running`.", "state"
+        )
+        requests("waiting").set_function(lambda: len(scheduler.waiting))
+        requests("pulling").set_function(lambda: len(scheduler.pulling))
+        requests("running").set_function(lambda: len(scheduler.running))
+        agent = self._gauge("agent_attached", "1 while attached to an agent that answers.")
+        agent().set_function(attached)
 
-    def _counter(self, name: str, description: str, *labels: str) -> Counter:
-        return Counter(name, description, labels, namespace="pd_engine", registry=self.registry)
+    def prompt_done(self, timing: Timing, now: float) -> None:
+        for stage, seconds in timing.stages(now).items():
+            self._stages[stage].observe(seconds)
 
-    def _gauge(self, name: str, description: str, *labels: str) -> Gauge:
-        return Gauge(name, description, labels, namespace="pd_engine", registry=self.registry)
+    def token_done(self, timing: Timing) -> None:
+        now = time.monotonic()
+        self.generated_tokens.inc()
+        if timing.last_token is None:
+            self.prompt_done(timing, now)
+            self._first_token.observe(now - timing.arrived)
+        else:
+            self._token_interval.observe(now - timing.last_token)
+        timing.last_token = now
+
+    def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+        counter = Counter(name, text, ("pdcluster", *labels), "pd_engine", registry=self.registry)
+        return partial(counter.labels, self._cluster)
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Callable[..., Gauge]:
+        gauge = Gauge(name, text, ("pdcluster", *labels), "pd_engine", registry=self.registry)
+        return partial(gauge.labels, self._cluster)
+
+    def _histogram(self, name: str, text: str, *labels: str) -> Callable[..., Histogram]:
+        names = ("pdcluster", *labels)
+        histogram = Histogram(
+            name, text, names, "pd_engine", registry=self.registry, buckets=SECONDS_BUCKETS
+        )
+        return partial(histogram.labels, self._cluster)

@@ -7,6 +7,7 @@ import signal
 
 import uvloop
 from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 
 from pd_attach import AgentClient, AgentConfig
 from pd_engine.api.prompts import ServedModel
@@ -52,7 +53,10 @@ class Service:
         config = AgentConfig.from_environment()
         agent = AgentClient(config, cache.pool.fd, cache.layout, identity) if config else None
         scheduler = Scheduler(BlockAllocator(cache.num_blocks, cache.block_size))
-        metrics = Metrics(scheduler, attached=lambda: bool(agent and agent.available))
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry, cluster = CollectorRegistry(), os.environ.get("PD_CLUSTER", "")
+        ProcessCollector(registry=registry)
+        metrics = Metrics(registry, scheduler, lambda: bool(agent and agent.available), cluster)
         self._agent = agent
         self._engine = Engine(runner, scheduler, metrics, agent)
         self._server = Server(model, self._engine, agent, metrics, os.environ.get("POD_UID"))

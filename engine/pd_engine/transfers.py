@@ -1,6 +1,7 @@
 """Lend blocks to the agent, for another engine to read or to be filled from one."""
 
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -33,14 +34,15 @@ class Transfers:
 
     def publish(self, job: Prefill) -> None:
         blocks, tag = self._prompt_blocks(job.sequence)
-        use = self._agent.publish(blocks, tag, job.reader)
+        use = self._agent.publish(blocks, tag, job.reader, job.sequence.request_id)
         self._lend(blocks, use)
         self.open_publications.add(use.free)
         use.free.add_done_callback(self.open_publications.discard)
 
         def report(outcome: Future[Lease]) -> None:
             if error := outcome.exception():
-                log.warning("could not publish a prompt for %s: %s", job.reader, error)
+                fields = {"request_id": job.sequence.request_id}
+                log.warning("cannot publish a prompt for %s: %s", job.reader, error, extra=fields)
             job.report(None if error else outcome.result())
 
         job.publication = use.outcome
@@ -59,9 +61,16 @@ class Transfers:
         lease, sequence.lease = sequence.lease, None
         assert lease
         blocks, tag = self._prompt_blocks(sequence)
-        use = self._agent.pull(lease, blocks, tag)
+        started = time.monotonic()
+        use = self._agent.pull(lease, blocks, tag, sequence.request_id)
         self._lend(blocks, use)
-        use.outcome.add_done_callback(lambda _: self._post(lambda: self._end_pull(sequence, use)))
+
+        def on_outcome(_: Future[None]) -> None:
+            # Timed here: the wait for the step thread is not the transfer's.
+            sequence.timing.transfer = time.monotonic() - started
+            self._post(lambda: self._end_pull(sequence, use))
+
+        use.outcome.add_done_callback(on_outcome)
 
     def release(self, sequence: Sequence) -> None:
         if sequence.lease:
@@ -72,7 +81,8 @@ class Transfers:
         for sequence in self._scheduler.waiting:
             if sequence.lease:
                 self.release(sequence)
-                self._count_fallback(AgentError("LLM_NO_FREE_BLOCK", "no free blocks to pull into"))
+                error = AgentError("LLM_NO_FREE_BLOCK", "no free blocks to pull into")
+                self._count_fallback(sequence, error)
 
     def _end_pull(self, sequence: Sequence, use: BlockUse[None]) -> None:
         if sequence not in self._scheduler.pulling:
@@ -80,15 +90,16 @@ class Transfers:
         try:
             use.outcome.result()
         except AgentError as error:
-            self._count_fallback(error)
+            self._count_fallback(sequence, error)
             self._scheduler.restart(sequence)
         else:
             self._scheduler.finish_pull(sequence)
             self._metrics.pulled_tokens.inc(sequence.cached)
 
-    def _count_fallback(self, error: AgentError) -> None:
-        log.warning("computing a prompt that could not be pulled: %s", error)
-        self._metrics.pull_fallbacks.labels(error.code).inc()
+    def _count_fallback(self, sequence: Sequence, error: AgentError) -> None:
+        fields = {"request_id": sequence.request_id, "code": error.code}
+        log.warning("computing a prompt that could not be pulled: %s", error, extra=fields)
+        self._metrics.pull_fallbacks(error.code).inc()
 
     def _prompt_blocks(self, sequence: Sequence) -> tuple[list[int], str]:
         count = self._allocator.blocks_for(sequence.prompt_length)

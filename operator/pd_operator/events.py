@@ -11,6 +11,12 @@ log = logging.getLogger(__name__)
 MAX_MESSAGE_CHARS = 1024
 
 
+def tell(level: int, key: tuple[str, str], message: str, exc_info: bool = False) -> None:
+    """A log line about the PDCluster with this namespace and name."""
+    fields = {"namespace": key[0], "pdcluster": key[1]}
+    log.log(level, "%s/%s: %s", *key, message, extra=fields, exc_info=exc_info)
+
+
 def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -21,7 +27,7 @@ class Events:
 
     async def post(self, cluster: PDCluster, reason: str, message: str, warn: bool = False) -> None:
         namespace, name, now = cluster.metadata.namespace, cluster.metadata.name, datetime.now(UTC)
-        log.log(logging.WARNING if warn else logging.INFO, "%s/%s: %s", namespace, name, message)
+        tell(logging.WARNING if warn else logging.INFO, (namespace, name), message)
         subject = {"namespace": namespace, "name": name, "uid": cluster.metadata.uid}
         event = {
             # Named by the microsecond, so that those of one second are listed in order.
@@ -38,4 +44,4 @@ class Events:
         try:
             await self._kube.create(resources.EVENTS, event)
         except API_FAILURES as error:
-            log.warning("%s/%s: cannot post an Event: %r", namespace, name, error)
+            tell(logging.WARNING, (namespace, name), f"cannot post an Event: {error!r}")

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pd_api import names
 from pd_api.instance import InstanceSpec, PDInstance
 from pd_api.kube import ApiError, Body, resources
-from pd_operator.events import Events
+from pd_operator.events import Events, tell
 from pd_operator.manifests import engine
+from pd_operator.metrics import Metrics
 from pd_operator.observe import Observer
 from pd_operator.planner import actions as act
 from pd_operator.view import ClusterView
 from pd_operator.writer import Writer
-
-log = logging.getLogger(__name__)
 
 ANNOUNCED = (act.CreateInstance, act.Flip, act.Drain, act.DeletePod, act.DeleteInstance)
 
@@ -22,8 +21,14 @@ class Executor:
     """For one pass. Build it before any await, so that it sees the objects the view was made of."""
 
     def __init__(
-        self, writer: Writer, events: Events, observer: Observer, pull_secrets: Sequence[str]
+        self,
+        writer: Writer,
+        events: Events,
+        metrics: Metrics,
+        observer: Observer,
+        pull_secrets: Sequence[str],
     ) -> None:
+        self._metrics = metrics
         self._pull_secrets = pull_secrets
         self._writer = writer
         self._events = events
@@ -102,8 +107,9 @@ class Executor:
         await self._writer.create(resources.PODS, pod)
 
     async def _tell(self, action: act.Action) -> None:
+        key = self._cluster.metadata.namespace, self._cluster.metadata.name
         if isinstance(action, ANNOUNCED):
+            self._metrics.count_action(key, type(action).__name__)
             await self._events.post(self._cluster, type(action).__name__, action.reason)
         elif not isinstance(action, act.Wait):
-            metadata = self._cluster.metadata
-            log.info("%s/%s: %s", metadata.namespace, metadata.name, action.reason)
+            tell(logging.INFO, key, action.reason)

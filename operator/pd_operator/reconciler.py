@@ -3,18 +3,19 @@
 import logging
 from datetime import UTC, datetime
 
-from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client import CollectorRegistry
 
 from pd_api.cluster import ClusterStatus, PDCluster
 from pd_api.kube import API_FAILURES, ApiError, Body, Kube, resources
 from pd_operator.agents import AgentRoll
 from pd_operator.cache import Cache, ClusterKey
-from pd_operator.events import Events, timestamp
+from pd_operator.events import Events, tell, timestamp
 from pd_operator.executor import Executor
 from pd_operator.manifests.engine import link_key_secret
 from pd_operator.manifests.merge import TemplateError
 from pd_operator.manifests.revision import controller_revision
 from pd_operator.manifests.router import router_objects
+from pd_operator.metrics import Metrics
 from pd_operator.observe import Observer
 from pd_operator.planner import plan
 from pd_operator.planner.actions import CreatePod, Wait, after
@@ -22,8 +23,6 @@ from pd_operator.settings import Settings
 from pd_operator.status import cluster_status
 from pd_operator.view import ClusterView
 from pd_operator.writer import CreateRefusedError, Writer
-
-log = logging.getLogger(__name__)
 
 
 class Reconciler:
@@ -40,28 +39,33 @@ class Reconciler:
         self._settings = settings
         self._writer = Writer(kube, cache)
         self._events = Events(kube)
-        self._seconds = Histogram(
-            "pd_operator_pass_seconds", "Time of one pass over a PDCluster", registry=registry
-        )
+        self._metrics = Metrics(registry, cache.synced.is_set)
 
     async def reconcile(self, key: ClusterKey) -> bool:
         """False asks for another pass even if nothing changes."""
         body = self._cache.stores[resources.PD_CLUSTERS].get(*key)
         # The garbage collector does the deleting, so that it works without us.
         if body is None or "deletionTimestamp" in body["metadata"]:
+            self._metrics.forget(key)
             return True
+        self._metrics.begin_pass(key)
+        outcome = "failed"
         try:
-            with self._seconds.time():
-                return await self._pass(body)
+            with self._metrics.pass_seconds.time():
+                outcome = "done" if await self._pass(body) else "retry"
         except API_FAILURES as error:
-            log.warning("%s/%s: %r", *key, error)
-            return False
+            tell(logging.WARNING, key, repr(error))
+        finally:
+            self._metrics.end_pass(key, outcome)
+        return outcome == "done"
 
     async def _pass(self, body: Body) -> bool:
         observer = Observer(self._cache, PDCluster.model_validate(body))
         errors = [*await self._keep_revision(observer), *await self._keep_router(observer)]
         view = observer.view(self._agents, datetime.now(UTC))
-        executor = Executor(self._writer, self._events, observer, self._settings.pull_secrets)
+        executor = Executor(
+            self._writer, self._events, self._metrics, observer, self._settings.pull_secrets
+        )
         # Without a revision to go to, what is there is only kept running.
         actions = plan(view, resize=view.revision in observer.stored_revisions())
         if any(isinstance(action, CreatePod) for action in actions):
@@ -114,6 +118,7 @@ class Reconciler:
         cluster, now = observer.cluster, datetime.now(UTC)
         router = observer.router(self._settings.url_from, now)
         status = cluster_status(cluster, view, router, errors, timestamp(now))
+        self._metrics.observe((cluster.metadata.namespace, cluster.metadata.name), view, status)
         if status != cluster.status:
             await self._writer.set_status(resources.PD_CLUSTERS, body, status.to_json())
             await self._announce(cluster, status)

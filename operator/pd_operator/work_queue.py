@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from pd_operator.cache import ClusterKey
-
-log = logging.getLogger(__name__)
+from pd_operator.events import tell
 
 # Lets a burst of events become one pass.
 GATHER_SECONDS = 0.01
@@ -60,7 +59,7 @@ class WorkQueue:
             return await self._reconcile(key)
         except Exception:
             # One cluster's trouble must not stop the others.
-            log.exception("%s/%s: the pass failed", *key)
+            tell(logging.ERROR, key, "the pass failed", exc_info=True)
             return False
         finally:
             del self._busy_since[key]

@@ -29,7 +29,7 @@ async def route(cluster: str) -> None:
             labels=f"{names.CLUSTER_LABEL}={cluster}",
         )
         watching = group.create_task(instances.run())
-        app = front_door(directory, namespace, Metrics(registry))
+        app = front_door(directory, namespace, Metrics(registry, cluster))
         farewell = Farewell(app)
         monitoring = process.monitoring_app(registry, instances.synced.is_set)
         options = {"handler_cancellation": True, "shutdown_timeout": DRAIN_SECONDS}

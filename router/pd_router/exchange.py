@@ -10,7 +10,9 @@ from pydantic_core import to_json
 
 from pd_api.names import endpoint_name
 from pd_policy.routing import choose_route
+from pd_router.accounting import CLIENT_GONE, REQUEST_ID_HEADER, TRACE
 from pd_router.answers import (
+    DONE,
     EVENT_END,
     TRANSFER_FIELD,
     Json,
@@ -59,8 +61,8 @@ class Exchange:
         self._namespace = namespace
         self._metrics = metrics
         self._started = time.monotonic()
-        request_id = request.headers.get("X-Request-Id")
-        self._headers = {"X-Request-Id": request_id} if request_id else {}
+        self._trace = request[TRACE]
+        self._headers = {REQUEST_ID_HEADER: self._trace.request_id}
         self._stream: web.StreamResponse | None = None
 
     async def run(self) -> web.StreamResponse:
@@ -77,12 +79,13 @@ class Exchange:
                 with decode.booked():
                     response = await self._attempt(decode, engines.get(route.prefill or ""))
             except ClientGoneError as gone:
+                self._trace.status = CLIENT_GONE
                 return gone.stream
             except UpstreamError as error:
                 failure = RouterError(502, "engine_failed", str(error))
                 if self._stream is not None:
                     return await self._break_off(self._stream, failure)
-                self._metrics.decode_failures.labels("before_response").inc()
+                self._metrics.decode_failures("before_response").inc()
                 continue
             if response.status != 404:
                 return response
@@ -98,6 +101,7 @@ class Exchange:
         served_by = {"x-pd-decode": decode.name}
         if transfer and prefill:
             served_by["x-pd-prefill"] = prefill.name
+        self._trace.prefill, self._trace.decode = served_by.get("x-pd-prefill"), decode.name
         try:
             async with self._call(decode, transfer, DECODE_PATIENCE_SECONDS) as answer:
                 if answer.content_type != "text/event-stream":
@@ -109,12 +113,17 @@ class Exchange:
                 async for events in public_events(answer):
                     transfer = None
                     await self._relay(events, served_by)
+                    if events.endswith(DONE):
+                        # A client that hangs up now has had everything.
+                        self._trace.status = answer.status
                 assert self._stream is not None  # A whole stream has at least its [DONE].
                 return self._stream
         finally:
             # Decode deals with the lease once it serves. Until then, it may never have seen it.
             if transfer and prefill:
-                _releases.add(task := asyncio.create_task(_release(prefill, transfer)))
+                _releases.add(
+                    task := asyncio.create_task(_release(prefill, transfer, self._headers))
+                )
                 task.add_done_callback(_releases.discard)
 
     async def _prefill(self, prefill: Upstream | None, decode: Upstream) -> Json | None:
@@ -131,7 +140,7 @@ class Exchange:
                 outcome = "leased" if transfer else "declined"
             except UpstreamError:
                 outcome = "failed"
-        self._metrics.hops.labels(outcome).inc()
+        self._metrics.hops(outcome).inc()
         return transfer
 
     def _call(
@@ -159,14 +168,15 @@ class Exchange:
         self, stream: web.StreamResponse, error: RouterError
     ) -> web.StreamResponse:
         """An error event, so that the client cannot take the stream for a whole one."""
-        self._metrics.decode_failures.labels("mid_stream").inc()
+        self._metrics.decode_failures("mid_stream").inc()
+        self._trace.status = error.status
         with suppress(ClientGoneError):
             await self._relay(b"data: " + error.body() + EVENT_END, {})
         return stream
 
 
-async def _release(prefill: Upstream, transfer: Json) -> None:
+async def _release(prefill: Upstream, transfer: Json, headers: dict[str, str]) -> None:
     body = to_json({"lease": transfer.get("lease")})
     with suppress(UpstreamError):
-        async with prefill.call("/pd/release", body, {}, PREFILL_PATIENCE_SECONDS):
+        async with prefill.call("/pd/release", body, headers, PREFILL_PATIENCE_SECONDS):
             pass

@@ -1,34 +1,61 @@
 """The router's Prometheus metrics."""
 
+from collections.abc import Callable
+from functools import partial
+
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 
 class Metrics:
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self.responses = Counter(
-            "pd_router_responses", "Responses by HTTP status", ["status"], registry=registry
+    def __init__(self, registry: CollectorRegistry, cluster: str = "") -> None:
+        self._registry = registry
+        self._cluster = cluster
+        self.responses = self._counter(
+            "responses", "Responses on any route of port 8000, by HTTP status.", "status"
         )
-        self.hops = Counter(
-            "pd_router_prefill_hops",
-            "Prefill hops: leased, declined or failed by the engine, or skipped for want of one",
-            ["outcome"],
-            registry=registry,
+        self.requests = self._counter(
+            "requests",
+            "Completion requests by how they ended: the HTTP status, but 499 if the client hung "
+            "up and 502 for a stream that broke off.",
+            "status",
+            *("200", "499", "502", "503"),
         )
-        self.decode_failures = Counter(
-            "pd_router_decode_failures",
-            "Failures of the decode engine: before the response began, or in mid-stream",
-            ["stage"],
-            registry=registry,
+        self.hops = self._counter(
+            "prefill_hops",
+            "Prefill hops: `leased`, `declined` (no lease, or a 4xx), `failed`, or `skipped` for "
+            "want of a prefill instance.",
+            "outcome",
+            *("leased", "declined", "failed", "skipped"),
         )
-        self.first_event_seconds = Histogram(
-            "pd_router_first_event_seconds",
-            "Time to the first event of a streamed response",
+        self.decode_failures = self._counter(
+            "decode_failures",
+            "Failures of the decode engine: `before_response` or `mid_stream`.",
+            "stage",
+            *("before_response", "mid_stream"),
+        )
+        self.first_event_seconds = self._histogram(
+            "first_event_seconds", "Time from a whole request body to its stream's first event."
+        )
+        self.request_seconds = self._histogram(
+            "request_seconds", "Time from a completion request's headers to its end."
+        )
+
+    def _counter(
+        self, name: str, text: str, label: str, *known: str
+    ) -> Callable[[object], Counter]:
+        counter = Counter(f"pd_router_{name}", text, ["pdcluster", label], registry=self._registry)
+        # `rate` misses the first count of a series that does not start at 0.
+        for value in known:
+            counter.labels(self._cluster, value)
+        return partial(counter.labels, self._cluster)
+
+    def _histogram(self, name: str, text: str) -> Histogram:
+        return Histogram(
+            f"pd_router_{name}",
+            text,
+            ["pdcluster"],
             buckets=SECONDS_BUCKETS,
-            registry=registry,
-        )
-        for outcome in ("leased", "declined", "failed", "skipped"):
-            self.hops.labels(outcome)
-        for stage in ("before_response", "mid_stream"):
-            self.decode_failures.labels(stage)
+            registry=self._registry,
+        ).labels(self._cluster)

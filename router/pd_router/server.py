@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 from pydantic_core import from_json
 
+from pd_router.accounting import REQUEST_ID_HEADER, TRACE, accounting
 from pd_router.answers import Json
 from pd_router.directory import Directory
 from pd_router.errors import RouterError, shape_errors
@@ -40,11 +41,14 @@ def front_door(directory: Directory, namespace: str, metrics: Metrics) -> web.Ap
             raise RouterError(503, "no_engine", "no engine is ready")
         return web.Response(text="ok\n")
 
-    async def count(_: web.Request, response: web.StreamResponse) -> None:
-        metrics.responses.labels(response.status).inc()
+    async def on_response(request: web.Request, response: web.StreamResponse) -> None:
+        metrics.responses(response.status).inc()
+        if trace := request.get(TRACE):
+            response.headers[REQUEST_ID_HEADER] = trace.request_id
 
-    app = web.Application(middlewares=[shape_errors], client_max_size=MAX_BODY_BYTES)
-    app.on_response_prepare.append(count)
+    middlewares = [accounting(metrics), shape_errors]
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
+    app.on_response_prepare.append(on_response)
     app.router.add_post("/v1/completions", complete)
     app.router.add_post("/v1/chat/completions", complete)
     app.router.add_get("/v1/models", models)

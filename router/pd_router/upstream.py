@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from pd_api.base import Role
+from pd_router.accounting import REQUEST_ID_HEADER
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,8 @@ class Upstream:
             if isinstance(error, aiohttp.ClientPayloadError):
                 cause = "its connection ended in mid-answer"
             if not self.suspect:
-                log.warning("passing over %s: %s", self.name, cause)
+                fields = {"request_id": headers.get(REQUEST_ID_HEADER)}
+                log.warning("passing over %s: %s", self.name, cause, extra=fields)
             self._cool_until = time.monotonic() + COOL_OFF_SECONDS
             raise UpstreamError(f"{self.name} failed: {cause}") from error
 

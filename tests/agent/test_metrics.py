@@ -25,8 +25,11 @@ def test_names_and_labels(remote_pair):
     p, d = remote_pair
     check_transfer(p, d)
     samples = [s for s in d.agent.samples() if not s.name.endswith("_created")]
+    instance = {"namespace", "pdcluster", "pdinstance"}
     assert {sample.name: set(sample.labels) for sample in samples} == {
-        "datadist_status_total": {"operation", "code", "pdcluster", "pdinstance"},
+        "datadist_status_total": {"operation", "code", *instance},
+        "datadist_lease_ends_total": {"cause", *instance},
+        "datadist_link_up": {"peer", *instance},
         "datadist_transfer_bytes_total": {"path"},
         "datadist_operation_seconds_bucket": {"operation", "le"},
         "datadist_operation_seconds_count": {"operation"},

@@ -58,7 +58,7 @@ class EngineProcess:
     def address(self):
         def announced():
             assert self.process.poll() is None, self.log.read_text()
-            return re.search(r"serving on (\S+) port (\d+)\n", self.log.read_text())
+            return re.search(r'serving on (\S+) port (\d+)"', self.log.read_text())
 
         host, port = wait_until(announced).groups()
         return host, int(port)

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from pd_attach import AgentClient, Lease
 from pd_attach.protocol import NOT_ATTACHED
+from pd_engine.api.access_log import REQUEST_ID
 from pd_engine.api.answers import Answer, Json
 from pd_engine.api.errors import server_error
 from pd_engine.api.prompts import Prompt, ServedModel, read_prompts
@@ -64,7 +65,7 @@ class Completions:
 
         lease = hop.lease.to_lease() if hop.lease else None
         if lease and not self._agent:
-            self._metrics.pull_fallbacks.labels(NOT_ATTACHED).inc()
+            self._metrics.pull_fallbacks(NOT_ATTACHED).inc()
         with ExitStack() as unless_pulled:
             if lease and self._agent:
                 self._agent.keep(lease)
@@ -96,7 +97,8 @@ class Completions:
             return web.json_response(answer)
 
         reports: _Reports[Lease | None] = _Reports()
-        job = Prefill(Sequence(token_ids, max_tokens=0), reader, reports.put)
+        sequence = Sequence(token_ids, max_tokens=0, request_id=http[REQUEST_ID])
+        job = Prefill(sequence, reader, reports.put)
         self._engine.submit(job)
         try:
             if lease := await reports.get():
@@ -129,7 +131,7 @@ class Completions:
             for choice in range(len(prompts) * request.n):
                 prompt = prompts[choice // request.n]
                 job = Generation(
-                    Sequence(prompt.token_ids, prompt.max_tokens, lease),
+                    Sequence(prompt.token_ids, prompt.max_tokens, lease, http[REQUEST_ID]),
                     choice,
                     Sampler(request.temperature, request.top_p, request.seed, choice % request.n),
                     self._model.tokenizer.detokenizer(isinstance(request, CompletionRequest)),

@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from pd_engine.api.access_log import REQUEST_ID
 from pd_engine.jobs import EngineError
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ async def answer_errors(request: web.Request, handler: Handler) -> web.StreamRes
     except ConnectionError:
         failure = ApiError("the client hung up", code="disconnected", status=499)
     except Exception:
-        log.exception("failed to answer %s %s", request.method, request.path)
+        fields = {"request_id": request[REQUEST_ID]}
+        log.exception("failed to answer %s %s", request.method, request.path, extra=fields)
         failure = ApiError("internal error; see the engine's log", None, "internal_error", 500)
     return web.json_response(failure.to_json(), status=failure.status)

@@ -9,6 +9,7 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from pydantic_core import from_json
 
 from pd_attach import AgentClient
+from pd_engine.api.access_log import log_requests
 from pd_engine.api.answers import Json
 from pd_engine.api.completions import Completions, Request
 from pd_engine.api.errors import ApiError, answer_errors, shorten
@@ -37,7 +38,8 @@ class Server:
         self._started = int(time.time())
         self.requests_in_flight = 0
         self.app = web.Application(
-            middlewares=[answer_errors, self._check_target], client_max_size=MAX_BODY_BYTES
+            middlewares=[log_requests, answer_errors, self._check_target],
+            client_max_size=MAX_BODY_BYTES,
         )
         self.app.add_routes(
             [

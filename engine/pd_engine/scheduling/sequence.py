@@ -3,12 +3,21 @@
 from dataclasses import dataclass
 
 from pd_attach import Lease
+from pd_engine.scheduling.timing import Timing
 
 
 class Sequence:
     """A prompt and the tokens generated after it. With `max_tokens` 0 it is only computed."""
 
-    def __init__(self, prompt: list[int], max_tokens: int, lease: Lease | None = None) -> None:
+    def __init__(
+        self,
+        prompt: list[int],
+        max_tokens: int,
+        lease: Lease | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        self.request_id = request_id
+        self.timing = Timing()
         self.token_ids = list(prompt)
         self.prompt_length = len(prompt)
         self.max_tokens = max_tokens

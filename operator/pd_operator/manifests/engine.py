@@ -60,6 +60,7 @@ def engine_template(cluster: PDCluster, inputs: PodInputs, settings: Settings) -
         "env": [
             field_env("POD_IP", "status.podIP"),
             field_env("POD_UID", "metadata.uid"),
+            {"name": "PD_CLUSTER", "value": cluster.metadata.name},
             {"name": "PD_AGENT_SOCKET", "value": f"{SOCKET_DIR}/agent.sock"},
             {"name": "PD_AGENT_TOKEN_FILE", "value": f"{CREDENTIALS_DIR}/token"},
             {"name": "PD_LINK_KEY_FILE", "value": f"{CREDENTIALS_DIR}/link-key"},
