@@ -1,0 +1,58 @@
+# Written by `python -m monitoring` from monitoring/alerts.py.
+groups:
+- name: pdcluster
+  rules:
+  - alert: PDClusterLinkDown
+    expr: max by (namespace, pdcluster, pdinstance, peer) (datadist_link_up) == 0
+    for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: A link from a decode instance to a prefill instance is down.
+      description: '{{ $labels.namespace }}/{{ $labels.pdcluster }}: {{ $labels.pdinstance }} has no link to {{ $labels.peer }}.'
+      runbook: docs/runbook.md#pdclusterlinkdown
+  - alert: PDClusterOperationsFailing
+    expr: sum by (namespace, pdcluster, operation, code) (rate(datadist_status_total{operation!~"link|unlink|link_end|lease_end|renew|release", code!="LLM_SUCCESS"}[5m])) / ignoring (code) group_left sum by (namespace, pdcluster, operation) (rate(datadist_status_total{operation!~"link|unlink|link_end|lease_end|renew|release"}[5m])) > 0.05
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Over 5% of one kind of operation end in the same failure code.
+      description: '{{ if $labels.pdcluster }}{{ $labels.namespace }}/{{ $labels.pdcluster }}: {{ end }}{{ $value | humanizePercentage }} of {{ $labels.operation }} operations end in {{ $labels.code }}.'
+      runbook: docs/runbook.md#pdclusteroperationsfailing
+  - alert: PDClusterLeasesExpiring
+    expr: sum by (namespace, pdcluster, pdinstance) (rate(datadist_lease_ends_total{cause="expired"}[5m])) > 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Leases keep reaching their time limit.
+      description: '{{ $labels.namespace }}/{{ $labels.pdcluster }}: {{ $labels.pdinstance }} holds KV that nobody pulls or releases.'
+      runbook: docs/runbook.md#pdclusterleasesexpiring
+  - alert: PDClusterFlipStuck
+    expr: max by (namespace, pdcluster, pdinstance) (pd_operator_instance_state{state="flipping"})
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: An instance has not finished its change of role.
+      description: '{{ $labels.namespace }}/{{ $labels.pdcluster }}: {{ $labels.pdinstance }} is between roles.'
+      runbook: docs/runbook.md#pdclusterflipstuck
+  - alert: PDClusterAgentMissing
+    expr: max by (namespace, pdcluster, node) (pd_operator_agent_alive) == 0
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: A node with engines has no live agent.
+      description: '{{ $labels.namespace }}/{{ $labels.pdcluster }}: its engines on node {{ $labels.node }} can hand over no KV.'
+      runbook: docs/runbook.md#pdclusteragentmissing
+  - alert: PDClusterOperatorStalled
+    expr: absent(pd_operator_synced == 1) or time() - max by (namespace, pdcluster) (pd_operator_last_pass_timestamp_seconds) > 120
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: The operator is away, or finishes no pass over a PDCluster.
+      description: '{{ if $labels.pdcluster }}{{ $labels.namespace }}/{{ $labels.pdcluster }}: the operator finishes no pass.{{ else }}No operator is running and in sync.{{ end }} Edits and repairs wait.'
+      runbook: docs/runbook.md#pdclusteroperatorstalled

@@ -1,0 +1,1 @@
+"""Generates the dashboards, the alert rules and the reference of metrics."""

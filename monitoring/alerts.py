@@ -1,0 +1,98 @@
+"""The alert rules. Each has an entry of its name in docs/runbook.md."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import yaml
+
+CLUSTER = "{{ $labels.namespace }}/{{ $labels.pdcluster }}"
+# Links and leases have alerts of their own, and ending what has just ended is no fault.
+WORK = 'operation!~"link|unlink|link_end|lease_end|renew|release"'
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    expr: str
+    minutes: int
+    severity: Literal["warning", "critical"]
+    summary: str
+    description: str
+
+    def rule(self) -> dict[str, Any]:
+        return {
+            "alert": self.name,
+            "expr": self.expr,
+            "for": f"{self.minutes}m",
+            "labels": {"severity": self.severity},
+            "annotations": {
+                "summary": self.summary,
+                "description": self.description,
+                "runbook": f"docs/runbook.md#{self.name.lower()}",
+            },
+        }
+
+
+ALERTS = (
+    Alert(
+        "PDClusterLinkDown",
+        "max by (namespace, pdcluster, pdinstance, peer) (datadist_link_up) == 0",
+        2,
+        "warning",
+        "A link from a decode instance to a prefill instance is down.",
+        f"{CLUSTER}: " + "{{ $labels.pdinstance }} has no link to {{ $labels.peer }}.",
+    ),
+    Alert(
+        "PDClusterOperationsFailing",
+        "sum by (namespace, pdcluster, operation, code) "
+        f'(rate(datadist_status_total{{{WORK}, code!="LLM_SUCCESS"}}[5m])) '
+        "/ ignoring (code) group_left sum by (namespace, pdcluster, operation) "
+        f"(rate(datadist_status_total{{{WORK}}}[5m])) > 0.05",
+        10,
+        "warning",
+        "Over 5% of one kind of operation end in the same failure code.",
+        "{{ if $labels.pdcluster }}" + CLUSTER + ": {{ end }}{{ $value | humanizePercentage }} of "
+        "{{ $labels.operation }} operations end in {{ $labels.code }}.",
+    ),
+    Alert(
+        "PDClusterLeasesExpiring",
+        "sum by (namespace, pdcluster, pdinstance) "
+        '(rate(datadist_lease_ends_total{cause="expired"}[5m])) > 0',
+        10,
+        "warning",
+        "Leases keep reaching their time limit.",
+        f"{CLUSTER}: " + "{{ $labels.pdinstance }} holds KV that nobody pulls or releases.",
+    ),
+    Alert(
+        "PDClusterFlipStuck",
+        'max by (namespace, pdcluster, pdinstance) (pd_operator_instance_state{state="flipping"})',
+        5,
+        "warning",
+        "An instance has not finished its change of role.",
+        f"{CLUSTER}: " + "{{ $labels.pdinstance }} is between roles.",
+    ),
+    Alert(
+        "PDClusterAgentMissing",
+        "max by (namespace, pdcluster, node) (pd_operator_agent_alive) == 0",
+        2,
+        "critical",
+        "A node with engines has no live agent.",
+        f"{CLUSTER}: " + "its engines on node {{ $labels.node }} can hand over no KV.",
+    ),
+    Alert(
+        "PDClusterOperatorStalled",
+        "absent(pd_operator_synced == 1) or time() - max by (namespace, pdcluster) "
+        "(pd_operator_last_pass_timestamp_seconds) > 120",
+        5,
+        "critical",
+        "The operator is away, or finishes no pass over a PDCluster.",
+        "{{ if $labels.pdcluster }}" + CLUSTER + ": the operator finishes no pass."
+        "{{ else }}No operator is running and in sync.{{ end }} Edits and repairs wait.",
+    ),
+)
+
+
+def rule_file() -> str:
+    groups = [{"name": "pdcluster", "rules": [alert.rule() for alert in ALERTS]}]
+    header = "# Written by `python -m monitoring` from monitoring/alerts.py.\n"
+    return header + yaml.safe_dump({"groups": groups}, sort_keys=False, width=1000)
