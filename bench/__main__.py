@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from bench.contenders import (
     NIXL,
     NIXL_SHARED,
     OURS,
+    OURS_MEMFD,
     ROUND_TRIP,
     V2,
     VMSPLICE,
@@ -38,9 +40,14 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "tcp": Part(measure.bandwidth, report.tcp, (OURS, V2, NIXL, MOONCAKE, GLOO, WRITEV, VMSPLICE)),
+    "tcp": Part(
+        measure.bandwidth,
+        report.tcp,
+        (OURS, V2, OURS_MEMFD, NIXL, MOONCAKE, GLOO, WRITEV, VMSPLICE),
+    ),
     "node": Part(measure.bandwidth, report.node, (AGENT, NIXL_SHARED, COPY)),
     "latency": Part(measure.latency, report.latency, (OURS, V2, NIXL, MOONCAKE, GLOO, ROUND_TRIP)),
+    "lone": Part(measure.lone_latency, report.lone_latency, (OURS, V2, NIXL, MOONCAKE, ROUND_TRIP)),
     "link": Part(measure.link_set_up, report.link, (OURS, V2, NIXL, MOONCAKE)),
 }
 
@@ -70,10 +77,14 @@ def main() -> None:
     if isolated := network.isolate():
         network.set_congestion_control(options.congestion)
     console = Console(highlight=False, width=120)
+    if not isolated:
+        console.print("With no network namespace, the peers use this host's congestion control")
     cause = None if options.no_peers else why_no_mooncake(isolated)
     if cause:
         console.print(f"Mooncake is left out: {cause}", markup=False)
 
+    # So that the workers, some of them stopped, are ended too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results = {}
     with tempfile.TemporaryDirectory() as os.environ["TMPDIR"]:
         for name in options.only or PARTS:

@@ -1,4 +1,4 @@
-"""The three measurements. Contenders take turns within each round, and the median counts."""
+"""The measurements. Contenders take turns within each round, and the median counts."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,6 @@ from bench.pair import Pair
 from bench.workload import KIB, MIB, POOL_BYTES, PULL_BYTES, size_name
 
 WARM_UP_ROUNDS = 2
-SMALL_PULLS = 1000
 SMALL_POOL_BYTES = 16 * MIB
 
 _T = TypeVar("_T")
@@ -33,12 +32,19 @@ def bandwidth(contenders: Sequence[Contender], rounds: int) -> dict[str, list[fl
     return rates
 
 
-def latency(contenders: Sequence[Contender], rounds: int) -> dict[str, float]:
+def latency(
+    contenders: Sequence[Contender], rounds: int, pulls: int = 1000, pause: float = 0
+) -> dict[str, float]:
     """Microseconds for one 4 KiB pull, among many in a row."""
-    pull = partial(Pair.pull, rng=_rng, block_bytes=4 * KIB, count=1, pulls=SMALL_PULLS)
+    pull = partial(Pair.pull, rng=_rng, block_bytes=4 * KIB, count=1, pulls=pulls, pause=pause)
     with _connected(contenders, SMALL_POOL_BYTES) as pairs:
         medians = _in_turns(pairs, pull, rounds, "Single pulls")
     return {each.name: seconds * 1e6 for each, seconds in zip(contenders, medians, strict=True)}
+
+
+def lone_latency(contenders: Sequence[Contender], rounds: int) -> dict[str, float]:
+    """The same after a pause, in which a contender that does not spin falls asleep."""
+    return latency(contenders, rounds, pulls=30, pause=0.005)
 
 
 def link_set_up(contenders: Sequence[Contender], rounds: int) -> dict[str, float]:

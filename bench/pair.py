@@ -80,7 +80,14 @@ class Pair:
         self._rest()
         return seconds
 
-    def pull(self, rng: np.random.Generator, block_bytes: int, count: int, pulls: int = 1) -> float:
+    def pull(
+        self,
+        rng: np.random.Generator,
+        block_bytes: int,
+        count: int,
+        pulls: int = 1,
+        pause: float = 0,
+    ) -> float:
         """Verified pulls of `count` random blocks into random slots. Returns the seconds of one."""
         blocks, slots = (
             scattered(rng, self._pool_bytes, block_bytes, count * pulls).reshape(pulls, count)
@@ -89,7 +96,9 @@ class Pair:
         with self._awake():
             before = _loopback_bytes()
             offers, offering = self._owner.ask("offer", block_bytes, blocks)
-            seconds: float = offering + self._reader.ask("pull", block_bytes, blocks, slots, offers)
+            seconds: float = offering + self._reader.ask(
+                "pull", block_bytes, blocks, slots, offers, pause
+            )
         if self.contender.over_tcp != (_loopback_bytes() - before >= blocks.size * block_bytes):
             raise SystemExit(f"{self.contender.name} did not take the path that it is listed under")
         return seconds

@@ -70,5 +70,9 @@ def latency(times: Mapping[str, float]) -> Table:
     return _times_table("One 4 KiB pull over TCP", "µs", times, NIXL, ROUND_TRIP)
 
 
+def lone_latency(times: Mapping[str, float]) -> Table:
+    return _times_table("The same after 5 ms idle", "µs", times, NIXL, ROUND_TRIP)
+
+
 def link(times: Mapping[str, float]) -> Table:
     return _times_table("Link set-up", "ms", times, NIXL, MOONCAKE)

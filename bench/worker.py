@@ -32,10 +32,14 @@ def connect(reader: BaseReader, owners_card: Any) -> float:
     return time.perf_counter() - start
 
 
-def pull(reader: BaseReader, block_bytes: int, blocks: Ids, slots: Ids, offers: list[Any]) -> float:
+def pull(
+    reader: BaseReader, block_bytes: int, blocks: Ids, slots: Ids, offers: list[Any], pause: float
+) -> float:
     """One pull for each row of `blocks` and `slots`. Returns the median time of one."""
     times = []
     for some_blocks, some_slots, one_offer in zip(blocks, slots, offers, strict=True):
+        if pause:
+            time.sleep(pause)
         start = time.perf_counter()
         reader.pull(block_bytes, some_blocks, some_slots, one_offer)
         times.append(time.perf_counter() - start)

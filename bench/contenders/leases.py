@@ -3,11 +3,13 @@
 from bench.contenders.sides import BaseOwner, BaseReader
 from bench.workload import CONNECTIONS, HOST, PATIENCE_SECONDS, PULL_BYTES, Ids, Pool
 from datadist import Layout, Lease, Node, Role
+from pd_attach import HostPool
 
 
 class _Side:
     def __init__(self, pool_bytes: int, variant: str) -> None:
-        self.pool = Pool.of_huge_pages(pool_bytes)
+        engines = variant == "memfd"
+        self.pool = Pool(HostPool(pool_bytes).memory) if engines else Pool.of_huge_pages(pool_bytes)
         self.node = Node(HOST, connections=CONNECTIONS)
         name = type(self).__name__
         self.endpoint = self.node.create_endpoint(name, key=b"key", fingerprint={}, role=Role.MIX)

@@ -41,6 +41,9 @@ def layout(value: Layout) -> tuple[int, int, int, list[int]]:
 
 
 def lease(value: Lease) -> tuple[str, int, int]:
+    incarnation, id = value.incarnation, value.id
+    if type(incarnation) is type(id) is int and not (incarnation | id) >> 64:
+        return value.owner, incarnation, id  # The usual case, without two further calls.
     return (
         value.owner,
         unsigned("a lease's incarnation", value.incarnation),

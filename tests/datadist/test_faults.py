@@ -80,6 +80,19 @@ def test_no_byte_lands_after_a_timeout(slowed):
     assert_pulls_again(owner, reader)
 
 
+def test_a_stuck_pull_leaves_room_for_others_on_its_link(slowed, background):
+    owner, wire, reader = slowed
+    stuck = background(reader.pull, owner.publish(ALL[:60]), ALL[:60])
+    assert wire.holding.wait(30)
+
+    reader.pull(owner.publish([1, 2]), [62, 63])
+
+    assert reader.read([62, 63]) == owner.read([1, 2])
+    assert not stuck.done()
+    wire.resume()
+    stuck.result()
+
+
 def test_a_second_pull_of_a_lease_does_not_disturb_the_first(slowed, background):
     owner, wire, reader = slowed
     lease = owner.publish(ALL)

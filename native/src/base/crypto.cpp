@@ -43,4 +43,13 @@ uint64_t random_id() {
   return id;
 }
 
+uint64_t RandomIds::next() {
+  if (left_ == 0) {
+    drawn_ = random_value<decltype(drawn_)>();
+    left_ = drawn_.size();
+  }
+  const uint64_t id = drawn_[--left_] >> 1;
+  return id != 0 ? id : next();
+}
+
 }  // namespace datadist

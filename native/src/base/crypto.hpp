@@ -17,4 +17,14 @@ Digest random_nonce();
 // Unguessable, never 0, and within a signed 64-bit integer, which is all that Kubernetes stores.
 uint64_t random_id();
 
+// The same, drawn in batches: one draw costs a twentieth of a small pull. Not thread-safe.
+class RandomIds {
+ public:
+  uint64_t next();
+
+ private:
+  std::array<uint64_t, 64> drawn_;
+  size_t left_ = 0;
+};
+
 }  // namespace datadist

@@ -1,7 +1,5 @@
 #include "core/lease_table.hpp"
 
-#include "base/crypto.hpp"
-
 namespace datadist {
 namespace {
 
@@ -18,8 +16,8 @@ LeaseTable::LeaseTable(std::string owner, uint64_t incarnation, EventLoop& loop,
       make_alarm_(std::move(make_alarm)) {}
 
 Lease LeaseTable::add(LeaseTerms terms) {
-  uint64_t id = random_id();
-  while (leases_.contains(id)) id = random_id();
+  uint64_t id = ids_.next();
+  while (leases_.contains(id)) id = ids_.next();
   const auto expiry = start_timer(id, terms.duration);
   leases_.emplace(id, Entry{std::move(terms), expiry});
   return {owner_, incarnation_, id};

@@ -7,6 +7,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/crypto.hpp"
 #include "base/event_loop.hpp"
 #include "core/events.hpp"
 #include "transport/transport.hpp"
@@ -69,6 +70,7 @@ class LeaseTable {
   EventLoop& loop_;
   EventQueue& events_;
   const MakeAlarm make_alarm_;
+  RandomIds ids_;
   std::unordered_map<uint64_t, Entry> leases_;
   std::deque<std::pair<uint64_t, const char*>> recently_ended_;  // To tell a late reader why.
 };

@@ -64,15 +64,17 @@ class Exchange {
 
 class TcpChannel final : public Channel {
  public:
-  // One more lane is kept for small transfers, so that they never wait for a large one. It is
-  // connected when first needed.
+  // A transfer that finds the bulk lanes taken gets one spare lane, connected when first needed,
+  // and so does not wait for a larger one. The last is kept for small transfers.
+  static constexpr size_t kSpareLanes = 8;
+
   TcpChannel(std::shared_ptr<LinkEnd> link, HelperPool& helpers, size_t connections,
              const Call& call)
       : link_(std::move(link)),
         helpers_(helpers),
         bulk_lanes_(connections),
-        sockets_(connections + 1),
-        busy_(connections + 1) {
+        sockets_(connections + kSpareLanes),
+        busy_(connections + kSpareLanes) {
     for (size_t lane = 0; lane < bulk_lanes_; ++lane) sockets_[lane] = connect(lane, call);
   }
 
@@ -93,11 +95,12 @@ class TcpChannel final : public Channel {
   // The sole use of at least one lane, and of as many free ones as the transfer can fill.
   struct Booking {
     Booking(TcpChannel& owner, uint64_t bytes, const Call& call) : channel(owner) {
-      const size_t usable = channel.bulk_lanes_ + (bytes <= kSmallBytes ? 1 : 0);
+      const size_t usable = channel.busy_.size() - (bytes <= kSmallBytes ? 0 : 1);
       const size_t wanted = stripe_count(bytes, kSmallBytes, channel.bulk_lanes_);
       std::unique_lock lock(channel.mutex_);
       call.await(channel.lane_freed_, lock, [&] {
         for (size_t lane = 0; lane < usable && lanes.size() < wanted; ++lane) {
+          if (lane >= channel.bulk_lanes_ && !lanes.empty()) break;
           if (!channel.busy_[lane]) lanes.push_back(lane);
         }
         return !lanes.empty();

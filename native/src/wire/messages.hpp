@@ -27,7 +27,6 @@ inline constexpr size_t kMaxTagBytes = 256;
 inline constexpr size_t kMaxFingerprintBytes = 32 << 10;
 inline constexpr size_t kMaxMessageBytes = 4 << 10;
 inline constexpr size_t kMaxPlaces = 64;
-inline constexpr uint32_t kMaxLanes = 65;
 
 enum class Type : uint8_t {
   kHello = 1,
