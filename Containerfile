@@ -15,19 +15,25 @@ RUN apt-get update \
  && python3 -m venv /opt/tools \
  && python3 -m venv --without-pip /opt/pdcluster
 WORKDIR /src
-COPY constraints.txt pyproject.toml ./
+COPY constraints.txt ./
 ENV PIP_CONSTRAINT=/src/constraints.txt PIP_NO_CACHE_DIR=1
 
 # Dependencies have layers of their own, so that a change to the source rebuilds and ships little.
+FROM python AS requirements
+COPY pyproject.toml /
+RUN python3 -c 'import tomllib; project = tomllib.load(open("/pyproject.toml", "rb"))["project"]; \
+print(*project["dependencies"], sep="\n", file=open("/base.txt", "w")); \
+print(*project["optional-dependencies"]["engine"], sep="\n", file=open("/engine.txt", "w"))' \
+ && touch --date=@0 /base.txt /engine.txt
+
 FROM tools AS dependencies
 ARG PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX
-RUN python3 -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-print(*project["dependencies"], sep="\n", file=open("base.txt", "w")); \
-print(*project["optional-dependencies"]["engine"], sep="\n", file=open("engine.txt", "w"))' \
- && /opt/tools/bin/pip --python /opt/pdcluster install --requirement base.txt
+COPY --from=requirements /base.txt ./
+RUN /opt/tools/bin/pip --python /opt/pdcluster install --requirement base.txt
 
 FROM dependencies AS engine-dependencies
 ARG PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX
+COPY --from=requirements /engine.txt ./
 RUN /opt/tools/bin/pip --python /opt/pdcluster install --requirement engine.txt
 
 FROM tools AS package

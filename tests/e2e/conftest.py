@@ -91,7 +91,8 @@ def cluster():
             user,
         )
         for name in network.NODES:
-            node.start(
+            # As one of the launcher's, a node that dies ends the wait with its log.
+            launcher._daemons[name] = node.start(
                 stack,
                 name,
                 root / name,
@@ -101,9 +102,9 @@ def cluster():
                 prepare.PAUSE,
                 prepare.IMAGES,
             )
-            stack.callback(shutil.copytree, root / name / "log", state.logs / name, symlinks=True)
+            stack.callback(shutil.copytree, root / name / "log/pods", state.logs / name)
         network.ip(f"route add {network.SERVICES} via {network.node_address('node-1')}")
         for name in network.NODES:
             ready = ("wait", "--for=condition=Ready", f"node/{name}", "--timeout=5s")
-            eventually(lambda ready=ready: cluster.kubectl(*ready))
+            eventually(lambda ready=ready: launcher.check() or cluster.kubectl(*ready))
         yield cluster

@@ -56,7 +56,7 @@ conf_dir = "{directory}/cni"
 
 def start(stack, name, directory, logs, authority, server, pause, images):
     """The node ends, with all its containers, when `stack` closes."""
-    for part in ("cni", "lib", "log"):
+    for part in ("cni", "lib", "log/pods"):
         (directory / part).mkdir(parents=True)
     _write_settings(name, directory, authority, server, pause)
     groups = [_make_cgroup(stack, controller, name) for controller in CONTROLLERS]
@@ -82,6 +82,7 @@ def start(stack, name, directory, logs, authority, server, pause, images):
         f"link set {name} master hub up",
         f"route add {network.pod_range(name)} via {network.node_address(name)}",
     )
+    return process
 
 
 def _make_cgroup(stack, controller, name):
@@ -191,7 +192,8 @@ def _boot(name, directory, images, logs):
 
     daemon("containerd", f"--config={directory}/containerd.toml")
     eventually(Path("/run/containerd/containerd.sock").exists)
-    subprocess.run(["ctr", "--namespace=k8s.io", "images", "import", images], check=True)
+    for archive in images.iterdir():
+        subprocess.run(["ctr", "--namespace=k8s.io", "images", "import", archive], check=True)
     address = network.node_address(name)
     daemon(
         "kubelet",
@@ -205,6 +207,8 @@ def _boot(name, directory, images, logs):
         f"--kubeconfig={directory}/proxy.kubeconfig",
         f"--bind-address={address}",
         "--conntrack-max-per-core=0",
+        # Or a pod would answer the tests directly, past the node that rewrote their request.
+        "--masquerade-all",
     )
     while True:
         os.wait()

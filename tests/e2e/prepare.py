@@ -1,7 +1,7 @@
 """Fetches and builds all that the end-to-end tests need, which then run with no network.
 
 The images come from the Containerfile itself, through Buildah. No registry need be reachable: the
-base is Debian by debootstrap, and pip's packages are first downloaded with this machine's settings.
+base is Debian by debootstrap, and this machine's pip downloads the packages first.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from pd_cli.local.tools import CHANNEL, PACKAGES, cache_directory
 ROOT = Path(__file__).parents[2]
 CACHE = cache_directory() / "e2e"
 TOOLS = CACHE / "tools/bin"
-IMAGES = CACHE / "images.tar"
+IMAGES = CACHE / "images"
 MODELS = CACHE / "models"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TAG, NEXT_TAG = "e2e", "e2e-next"  # The second is the same image, to upgrade to.
@@ -123,27 +123,27 @@ def build_images():
         f"--build-arg={each}"
         for each in (f"BASE={BASE}", "PIP_FIND_LINKS=/wheels", "PIP_NO_INDEX=1")
     ]
-    for target, name in TARGETS.items():
-        run(*BUILDAH, "build", *options, f"--target={target}", f"--tag={name}:{TAG}", ROOT)
+    with tempfile.TemporaryDirectory() as directory:
+        # A copy, so that both images have the same source, and the core is compiled once.
+        left_out = shutil.ignore_patterns(".git", ".venv*", ".*_cache", "__pycache__", "build")
+        source = shutil.copytree(ROOT, Path(directory, "source"), symlinks=True, ignore=left_out)
+        for target, name in TARGETS.items():
+            run(*BUILDAH, "build", *options, f"--target={target}", f"--tag={name}:{TAG}", source)
     container = buildah("from", "--pull-never", BASE)
     buildah("config", '--entrypoint=["sleep", "infinity"]', container)
     buildah("commit", "--quiet", "--rm", container, PAUSE)
 
 
 def export_images():
-    """Into one OCI archive, in which the images share their layers."""
-    with tempfile.TemporaryDirectory(dir=CACHE) as layout:
-        for image in (PAUSE, *(f"{name}:{TAG}" for name in TARGETS.values())):
-            buildah("push", "--quiet", "--disable-compression", image, f"oci:{layout}:{image}")
-        small = TARGETS["pdcluster"]
-        buildah(
-            "push",
-            "--quiet",
-            "--disable-compression",
-            f"{small}:{TAG}",
-            f"oci:{layout}:{small}:{NEXT_TAG}",
-        )
-        run("tar", "--create", "--file", IMAGES, "--directory", layout, ".")
+    """In Docker's format, because Buildah spends minutes compressing the OCI one."""
+    shutil.rmtree(IMAGES, ignore_errors=True)
+    IMAGES.mkdir()
+    small, engine = TARGETS.values()
+    names = {image: image for image in (PAUSE, f"{small}:{TAG}", f"{engine}:{TAG}")}
+    for index, (name, image) in enumerate(
+        (names | {f"{small}:{NEXT_TAG}": f"{small}:{TAG}"}).items()
+    ):
+        buildah("push", "--quiet", image, f"docker-archive:{IMAGES / str(index)}.tar:{name}")
 
 
 def main():
