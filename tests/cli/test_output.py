@@ -1,6 +1,7 @@
 """What the commands print, where no PDCluster runs."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,9 +11,10 @@ from pd_cli.plugin.doctor.survey import watched_namespaces
 from pd_cli.plugin.report import report_of
 from pd_cli.plugin.status import draw
 from pd_cli.plugin.terminal import show
-from tests.cli.harness import pdcluster
+from tests.cli.harness import kubectl, pdcluster, up
 from tests.cli.invoking import invoke
 
+EXAMPLE = Path(__file__).parents[2] / "examples/pdcluster.yaml"
 HOSTILE = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e"
 
 
@@ -64,3 +66,15 @@ def test_bad_usage_exits_with_2(arguments):
 def test_bash_takes_the_completion_script():
     script = pdcluster("completion", "bash").stdout + "\ncomplete -p pdcluster"
     assert "_pdcluster_completion" in subprocess.check_output(["bash", "-c", script], text=True)
+
+
+@pytest.mark.slow
+def test_doctor_knows_a_release_that_watches_some_namespaces(own_state):
+    up(own_state, "--nodes=1", "--set=watchNamespaces={default}")
+    config = f"--kubeconfig={own_state}/kubeconfig"
+    invoke("doctor", config, "--strict")
+    kubectl(own_state, "create", "namespace", "other")
+    assert kubectl(own_state, "apply", "-nother", f"--filename={EXAMPLE}").returncode == 0
+    checks = invoke("doctor", config, "-ojson", expect=3).json["checks"]
+    (failure,) = (finding for finding in checks if finding["status"] == "failed")
+    assert failure["message"] == "other has a PDCluster, but the operator does not watch it"

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -246,3 +247,15 @@ def test_any_mix_of_edits_and_failures_ends_with_the_spec_met(events, flippable)
     for instance in view.current(D):
         assert [link.up for link in instance.report.links] == [True] * min(2, view.spec.replicas(P))
     assert all(not instance.spec.peers for instance in view.current(P))
+
+
+@pytest.mark.parametrize(
+    ("chosen", "flipped"),
+    [("c-engine-0", "c-engine-0"), ("c-engine-3", "c-engine-2"), ("nobody", "c-engine-2")],
+)
+def test_the_users_choice_flips_first_if_it_is_spare(chosen, flipped):
+    world = settled(3, 1)
+    world.change(flip_first=chosen)
+    assert world.reconcile() == []
+    world.want(2, 2)
+    assert [action.instance for action in world.settle() if isinstance(action, Flip)] == [flipped]

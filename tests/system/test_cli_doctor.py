@@ -64,16 +64,14 @@ def test_a_device_that_no_node_has(serve):
 
 @pytest.mark.slow
 def test_a_missing_right_and_an_old_crd(served):
-    roles = json.loads(served.kubectl("get", "clusterroles", "--output=json"))["items"]
-    (role,) = (r for r in roles if r["metadata"]["name"] == "pdcluster-agent")
+    role = json.loads(served.kubectl("get", "clusterrole/pdcluster-agent", "--output=json"))
     crd = ("crd", "pdinstances.pdcluster.io")
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/ranks/items"
 
     def patch(*target, **operation):
         served.kubectl("patch", *target, "--type=json", f"--patch={json.dumps([operation])}")
 
-    kept = [rule for rule in role["rules"] if "tokenreviews" not in rule["resources"]]
-    patch("clusterrole", "pdcluster-agent", op="replace", path="/rules", value=kept)
+    patch("clusterrole", "pdcluster-agent", op="replace", path="/rules", value=[])
     patch(*crd, op="remove", path=f"{field}/properties/linkTest")
     try:
         (finding,) = eventually(lambda: found(served, "rbac"))

@@ -75,42 +75,49 @@ async def logs(api: Connection, name: str, selection: Selection, output: Output)
     held: list[Line] = []
     # One request's lines are few, and make sense only in the order of time.
     take = held.append if selection.request_id else lambda line: line.show(output)
-    failures = [not await _copy(api, s, selection.query, selection, take) for s in sources]
+    errors = [await _copy(api, source, selection.query, selection, take) for source in sources]
     for line in sorted(held, key=lambda line: str((line.record or {}).get("time", ""))):
         line.show(output)
-    if any(failures):
-        raise CommandError(f"{sum(failures)} of {len(sources)} logs could not be read")
+    if failures := sum(error is not None for error in errors):
+        raise CommandError(f"{failures} of {len(sources)} logs could not be read")
     return True
 
 
 async def follow(api: Connection, name: str, selection: Selection, output: Output) -> bool:
     """Containers that start later join in, from their first line."""
-    cluster = await api.cluster(name)
-    query = selection.query | {"follow": "true"}
-    sources = await _sources(api, cluster, selection)
-    copies: dict[Source, asyncio.Task[bool]] = {}
+    sources = await _sources(api, await api.cluster(name), selection)
+    copies: dict[Source, asyncio.Task[Exception | None]] = {}
 
-    def take(line: Line) -> None:
-        line.show(output)
+    def start(source: Source, query: dict[str, str]) -> None:
+        copy = _copy(api, source, query | {"follow": "true"}, selection, lambda x: x.show(output))
+        copies[source] = asyncio.create_task(copy)
 
     try:
+        for source in sources:
+            start(source, selection.query)
         while True:
+            await asyncio.sleep(RELIST_SECONDS)
+            try:
+                sources = await _sources(api, await api.cluster(name), selection)
+            except API_FAILURES:
+                continue
+            # `result` raises if the reader of our output has gone.
+            ended = {source: copy.result() for source, copy in copies.items() if copy.done()}
+            for source in ended.keys() - sources:
+                del copies[source]
             for source in sources:
                 if source not in copies:
-                    copies[source] = asyncio.create_task(_copy(api, source, query, selection, take))
-            await asyncio.sleep(RELIST_SECONDS)
-            for source, copy in list(copies.items()):
-                if copy.done():
-                    copy.result()  # Raises if the reader of our output has gone.
-                    if source not in sources:
-                        del copies[source]
-            query = {"follow": "true"}
-            with suppress(*API_FAILURES):
-                sources = await _sources(api, await api.cluster(name), selection)
+                    start(source, {})
+                elif _may_pass(ended.get(source)):
+                    start(source, {"tailLines": "0"})
     finally:
         for copy in copies.values():
             copy.cancel()
         await asyncio.gather(*copies.values(), return_exceptions=True)
+
+
+def _may_pass(error: Exception | None) -> bool:
+    return error.status >= 500 if isinstance(error, ApiError) else error is not None
 
 
 async def _sources(api: Connection, cluster: PDCluster, selection: Selection) -> list[Source]:
@@ -166,8 +173,8 @@ async def _copy(
     query: dict[str, str],
     selection: Selection,
     take: Callable[[Line], None],
-) -> bool:
-    """False if the log cannot be read to its end, which must not end the others."""
+) -> Exception | None:
+    """What kept the log from being read to its end. It must not end the others."""
     path = resources.PODS.path(source.namespace, source.pod, "log")
     timeout = aiohttp.ClientTimeout(
         sock_connect=SILENCE_SECONDS, sock_read=None if "follow" in query else SILENCE_SECONDS
@@ -182,8 +189,8 @@ async def _copy(
                     take(line)
     except API_FAILURES as error:
         note(f"cannot read the log of {source.pod}: {str(error) or type(error).__name__}")
-        return False
-    return True
+        return error
+    return None
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[str]:

@@ -15,7 +15,7 @@ from pd_cli.plugin.objects import has_condition, is_ready, name_of, title_of, wh
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 OLDEST_KUBERNETES = (1, 30)
 APPLY_CRDS = "kubectl apply --server-side --force-conflicts -f crds/"
-INSTALL = "helm install pdcluster charts/pdcluster -n pdcluster-system --create-namespace"
+INSTALL = "helm install the chart, as docs/install.md shows"
 
 
 async def kubernetes(survey: Survey) -> AsyncIterator[Finding]:
@@ -91,7 +91,7 @@ async def agents(survey: Survey) -> AsyncIterator[Finding]:
     if daemon_sets and (bare := sorted(filter(None, needed - with_pod))):
         yield failed(
             f"engines run without an agent on {some(bare)}",
-            "give the agents a nodeSelector and tolerations that admit every engine's node",
+            "let the chart's agent.nodeSelector and agent.tolerations admit every engine's node",
         )
 
 

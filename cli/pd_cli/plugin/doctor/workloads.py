@@ -21,7 +21,7 @@ async def namespaces(survey: Survey) -> AsyncIterator[Finding]:
     findings = [
         failed(
             f"{namespace} has a PDCluster, but the operator does not watch it",
-            f"add {namespace} to the chart's list of namespaces, or move the PDCluster",
+            f"add {namespace} to the chart's watchNamespaces, or move the PDCluster",
         )
         for namespace in sorted(used)
         if watched and all(listed and namespace not in listed for listed in watched)
