@@ -3,9 +3,10 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.cli.harness import COMMAND, kubectl_command, pid_of
 from tests.cli.invoking import invoke
 from tests.support.models import reference_greedy
 from tests.system.cluster import PATIENCE_SECONDS, SYSTEM, eventually, name_of
+from tests.system.proxy import proxy_to
 from tests.system.served import NAME
 from tests.system.traffic import under_load
 
@@ -250,3 +252,25 @@ def test_without_an_operator_commands_say_what_they_wait_for(served):
         assert "--replicas=1" in invoke("doctor", *flags(served), expect=3).out
     finally:
         served.cluster.scale_operator(1)
+
+
+@pytest.mark.slow
+def test_logs_are_followed_again_after_a_broken_connection(served, tmp_path):
+    def is_followed():
+        run(served, "chat", "-m", "hi", *GREEDY)
+        return len(lines()) > seen
+
+    with proxy_to(served.cluster.server) as proxy:
+        callers = []
+        proxy.verify_request = lambda connection, _: callers.append(connection) or True
+        through = f"--server=https://{proxy.target[0]}:{proxy.port}"
+        with running(served, tmp_path, "logs", "-f", "--tail=0", "-crouter", through) as (_, lines):
+            seen = 0
+            eventually(is_followed)
+            for connection in list(callers):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+            request = run(served, "chat", "-m", "hi", *GREEDY, "-ojson").json["requestId"]
+            eventually(lambda: request in served.kubectl("logs", *served.pods("router")))
+            seen = len(lines())
+            eventually(is_followed)
