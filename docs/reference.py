@@ -21,7 +21,8 @@ INTRODUCTION = """\
 
 Every field of [PDCluster](#pdcluster) and [PDInstance](#pdinstance), and every \
 [chart value](#chart-values). [PDClusters](pdcluster.md) says how they behave, and the \
-[install guide](install.md) how to use the values. The API server checks the limits of fields at \
+[install guide](install.md) how to use the values. [Metrics](metrics.md) have a page of their own. \
+The API server checks the limits of fields at \
 `kubectl apply`. Helm refuses an unknown value or one of the wrong type, and names it.
 """
 

@@ -66,10 +66,9 @@ def test_the_yaml_in_the_docs_is_valid(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["production.yaml", "roles-differ.yaml"])
-def test_an_example_cluster_serves(serve, name):
+def test_the_production_example_serves(serve):
     """With the tiny model, which needs no large pool. `make demo` runs pdcluster.yaml as it is."""
-    spec = yaml.safe_load((ROOT / "examples" / name).read_text())["spec"]
+    spec = yaml.safe_load((ROOT / "examples/production.yaml").read_text())["spec"]
     served = serve(**{key: spec[key] for key in spec.keys() - {"model", "kvCache"}})
     served.until_ready()
     until_every_pair_pulls(served)

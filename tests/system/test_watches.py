@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from pd_api.kube import ApiError, Kube, Mirror, Resource, resources
-from pd_cli.local.release import CRDS, has_condition
+from pd_cli.local.release import has_condition
 from tests.cli import harness
 from tests.system.cluster import SYSTEM, eventually, name_of, pod_url
 from tests.system.proxy import proxy_to
@@ -88,7 +88,9 @@ async def test_a_mirror_recovers_from_a_silent_watch(cluster, admin):
 
 async def test_a_mirror_recovers_from_410_gone(cluster, admin):
     async def established():
-        return has_condition(await admin.get(CRDS, None, name_of(NOTES_CRD)), "Established")
+        return has_condition(
+            await admin.get(resources.CRDS, None, name_of(NOTES_CRD)), "Established"
+        )
 
     async def history_is_gone(version):
         try:
@@ -98,7 +100,7 @@ async def test_a_mirror_recovers_from_410_gone(cluster, admin):
             return error.status == 410
         return False
 
-    await admin.create(CRDS, NOTES_CRD)
+    await admin.create(resources.CRDS, NOTES_CRD)
     await harness.eventually(established)
     await create(admin, NOTES, "old")
     late = await LateKube.from_kubeconfig(cluster.state / "kubeconfig")
@@ -109,7 +111,9 @@ async def test_a_mirror_recovers_from_410_gone(cluster, admin):
         await create(admin, NOTES, "new")
         # The server forgets a kind's history when its definition changes.
         versions = [NOTES_VERSION | {"subresources": {"status": {}}}]
-        await admin.patch(CRDS, None, name_of(NOTES_CRD), {"spec": {"versions": versions}})
+        await admin.patch(
+            resources.CRDS, None, name_of(NOTES_CRD), {"spec": {"versions": versions}}
+        )
         await harness.eventually(lambda: history_is_gone(seen))
         late.may_watch.set()
         await holds("new")
