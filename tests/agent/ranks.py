@@ -74,7 +74,7 @@ class Rank:
     def sync(self):
         """Return when the agent has handled all that this rank has sent."""
         with pytest.raises(AgentError, match="LLM_PARAM_INVALID"):
-            self.client.publish([-1], TAG, "nobody").outcome.result(PATIENCE_SECONDS)
+            self.client.publish([0], "not hex", "nobody").outcome.result(PATIENCE_SECONDS)
 
     def count(self, operation, code="LLM_SUCCESS"):
         labels = {"operation": operation, "code": code, "pdinstance": self.name}
