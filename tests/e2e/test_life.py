@@ -1,6 +1,7 @@
 """One installation, from `helm install` to `helm uninstall`. Each test builds on the last."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -12,7 +13,7 @@ from tests.cli.harness import is_ready, main_status
 from tests.e2e import prepare
 from tests.support.models import make_tiny_llama, reference_greedy
 from tests.system.cluster import SYSTEM, eventually, name_of
-from tests.system.served import SPREAD_OVER_NODES, Served, sized
+from tests.system.served import NAME, SPREAD_OVER_NODES, Served, sized
 from tests.system.traffic import (
     NEW_TOKENS,
     PROMPTS,
@@ -97,6 +98,10 @@ def served(installed):
     return served
 
 
+def test_helm_test_passes(installed):
+    assert "Succeeded" in helm(installed, "test", "pdcluster")
+
+
 def test_the_example_gives_a_real_models_tokens(installed):
     example = yaml.safe_load((prepare.ROOT / "examples/pdcluster.yaml").read_text())["spec"]
     cache = installed.state / "hub"
@@ -141,6 +146,32 @@ def test_pools_count_against_their_engines_and_not_the_agent(served):
             == AGENT_LIMIT
         )
         assert main_status(agent)["restartCount"] == 0
+
+
+def plugin(served, *arguments):
+    """The output of `kubectl pdcluster`. kubectl finds the plugin on the PATH."""
+    environment = os.environ | {"KUBECONFIG": f"{served.cluster.state}/kubeconfig"}
+    command = ["kubectl", "pdcluster", *arguments, f"--namespace={served.namespace}", "-o", "json"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_plugin_works_through_the_api_server(served):
+    assert json.loads(plugin(served, "status", NAME))["ready"]
+    assert json.loads(plugin(served, "doctor"))["ok"]
+
+    links = json.loads(plugin(served, "link-test", NAME))["links"]
+    assert sorted((link["path"], link["ok"]) for link in links) == [("local", True), ("tcp", True)]
+
+    answer = json.loads(plugin(served, "chat", NAME, "-m", "Hello", "--max-tokens=4"))
+    assert answer["prefill"] in served.in_role("prefill")
+
+    def components_that_logged():
+        lines = plugin(served, "logs", NAME, f"--request-id={answer['requestId']}").splitlines()
+        return {json.loads(line)["component"] for line in lines}
+
+    eventually(lambda: components_that_logged() == {"router", "engine", "agent"})
 
 
 def test_a_flip_restarts_nothing_and_loses_no_request(served):
