@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +72,17 @@ async def until_terminated(*services: Coroutine[Any, Any, None]) -> None:
 
 @asynccontextmanager
 async def serving(
-    app: web.Application, host: str, port: int, **options: Any
+    app: web.Application, host: str, port: int, forwardable: bool = False, **options: Any
 ) -> AsyncIterator[None]:
+    """`kubectl port-forward` dials the pod's loopback, where only a `forwardable` server is."""
+    # On the local cluster, pods have loopback addresses, and 127.0.0.1 is the whole machine's.
+    hosts = [host, "127.0.0.1"] if forwardable and not ip_address(host).is_loopback else [host]
     runner = web.AppRunner(app, access_log=None, **options)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            for each in hosts:
+                await web.TCPSite(runner, each, port).start()
         except OSError as error:
             raise StartError(f"cannot listen on {host} port {port}: {error.strerror}") from error
         yield

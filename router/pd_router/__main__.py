@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+from typing import Any
 
 from prometheus_client import CollectorRegistry
 
@@ -32,14 +33,18 @@ async def route(cluster: str) -> None:
         app = front_door(directory, namespace, Metrics(registry, cluster))
         farewell = Farewell(app)
         monitoring = process.monitoring_app(registry, instances.synced.is_set)
-        options = {"handler_cancellation": True, "shutdown_timeout": DRAIN_SECONDS}
-        async with (
-            # Outermost, so that the liveness probe is answered while streams drain.
-            process.serving(monitoring, host, names.METRICS_PORT),
-            process.serving(app, host, names.SERVING_PORT, **options),
-        ):
-            await process.until_terminated()
-            await farewell.linger()
+        options: dict[str, Any] = {
+            "forwardable": True,
+            "handler_cancellation": True,
+            "shutdown_timeout": DRAIN_SECONDS,
+        }
+        # Outermost, so that the liveness probe is answered while streams drain.
+        async with process.serving(monitoring, host, names.METRICS_PORT):
+            # Until then it would tell clients that no engine is ready.
+            await instances.synced.wait()
+            async with process.serving(app, host, names.SERVING_PORT, **options):
+                await process.until_terminated()
+                await farewell.linger()
         watching.cancel()
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from pd_api.kube import resources
 from pd_api.names import COMPONENT_LABEL, ROLE_LABEL
-from tests.cli.harness import is_ready, main_status
+from tests.cli.harness import is_ready, kubectl_command, main_status
 from tests.e2e import prepare
 from tests.support.models import make_tiny_llama, reference_greedy
 from tests.system.cluster import SYSTEM, eventually, name_of
@@ -17,6 +17,7 @@ from tests.system.served import NAME, SPREAD_OVER_NODES, Served, sized
 from tests.system.traffic import (
     NEW_TOKENS,
     PROMPTS,
+    ask,
     client_of,
     complete,
     tokens_of,
@@ -172,6 +173,19 @@ def test_the_plugin_works_through_the_api_server(served):
         return {json.loads(line)["component"] for line in lines}
 
     eventually(lambda: components_that_logged() == {"router", "engine", "agent"})
+
+
+def test_port_forward_reaches_the_router(served):
+    arguments = (f"--namespace={served.namespace}", "port-forward", "svc/pd-router", ":8000")
+    command = kubectl_command(served.cluster.state, *arguments)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as forwarding:
+        try:
+            address = forwarding.stdout.readline().split()[2]
+            with client_of(f"http://{address}") as client:
+                assert None not in ask(client, served.model)
+        finally:
+            forwarding.kill()
 
 
 def test_a_flip_restarts_nothing_and_loses_no_request(served):
