@@ -118,14 +118,18 @@ spec:
                             additionalProperties:
                               type: string
                             type: object
+                            description: Added to the pod's labels. The operator's own cannot be overridden.
                           annotations:
                             additionalProperties:
                               type: string
                             type: object
+                            description: Added to the pod's annotations.
                         type: object
+                        description: Labels and annotations of the pod.
                       spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                        description: Any fields of a pod's spec. They are checked only when a pod is made.
                     type: object
                     description: Merged over `spec.podTemplate`. Roles that differ are replaced instead
                       of flipped.
@@ -170,14 +174,18 @@ spec:
                             additionalProperties:
                               type: string
                             type: object
+                            description: Added to the pod's labels. The operator's own cannot be overridden.
                           annotations:
                             additionalProperties:
                               type: string
                             type: object
+                            description: Added to the pod's annotations.
                         type: object
+                        description: Labels and annotations of the pod.
                       spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                        description: Any fields of a pod's spec. They are checked only when a pod is made.
                     type: object
                     description: Merged over `spec.podTemplate`. Roles that differ are replaced instead
                       of flipped.
@@ -221,14 +229,18 @@ spec:
                         additionalProperties:
                           type: string
                         type: object
+                        description: Added to the pod's labels. The operator's own cannot be overridden.
                       annotations:
                         additionalProperties:
                           type: string
                         type: object
+                        description: Added to the pod's annotations.
                     type: object
+                    description: Labels and annotations of the pod.
                   spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                    description: Any fields of a pod's spec. They are checked only when a pod is made.
                 type: object
                 description: Merged over each engine pod, whose container is named `engine`.
               kvCache:
@@ -296,25 +308,32 @@ spec:
             properties:
               observedGeneration:
                 type: integer
+                description: The generation of the spec that the operator last saw.
               conditions:
                 description: Ready, Linked, Progressing and Degraded.
                 items:
                   properties:
                     type:
+                      description: The condition's name.
                       type: string
                     status:
+                      description: Whether it holds.
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                       type: string
                     reason:
+                      description: The first finding, as one word.
                       type: string
                     message:
+                      description: Up to three findings, for a person.
                       type: string
                     observedGeneration:
+                      description: The generation of the spec that was judged.
                       type: integer
                     lastTransitionTime:
+                      description: When `status` last changed.
                       format: date-time
                       type: string
                   required:
@@ -332,8 +351,10 @@ spec:
               prefill:
                 properties:
                   ready:
+                    description: How many are ready.
                     type: integer
                   wanted:
+                    description: How many there should be.
                     type: integer
                   summary:
                     description: '`ready/wanted`, for `kubectl get`.'
@@ -343,11 +364,14 @@ spec:
                 - wanted
                 - summary
                 type: object
+                description: Prefill instances. A ready one runs, is attached and has taken its role.
               decode:
                 properties:
                   ready:
+                    description: How many are ready.
                     type: integer
                   wanted:
+                    description: How many there should be.
                     type: integer
                   summary:
                     description: '`ready/wanted`, for `kubectl get`.'
@@ -357,11 +381,14 @@ spec:
                 - wanted
                 - summary
                 type: object
+                description: Decode instances, counted in the same way.
               links:
                 properties:
                   ready:
+                    description: How many are ready.
                     type: integer
                   wanted:
+                    description: How many there should be.
                     type: integer
                   summary:
                     description: '`ready/wanted`, for `kubectl get`.'
@@ -371,6 +398,7 @@ spec:
                 - wanted
                 - summary
                 type: object
+                description: Links from decode to prefill instances. A ready one is up.
               revision:
                 type: string
                 description: The revision that new instances get.

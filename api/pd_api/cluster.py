@@ -76,12 +76,16 @@ class EngineOverride(Model):
 
 class PodMetadata(Model):
     labels: dict[str, str] | None = None
+    """Added to the pod's labels. The operator's own cannot be overridden."""
     annotations: dict[str, str] | None = None
+    """Added to the pod's annotations."""
 
 
 class PodTemplate(Model):
     metadata: PodMetadata | None = None
+    """Labels and annotations of the pod."""
     spec: FreeForm | None = None
+    """Any fields of a pod's spec. They are checked only when a pod is made."""
 
 
 class RoleSpec(Model):
@@ -154,27 +158,39 @@ class ClusterSpec(Model):
 
 class Condition(Model):
     type: str
+    """The condition's name."""
     status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
     reason: str
+    """The first finding, as one word."""
     message: str
+    """Up to three findings, for a person."""
     observed_generation: int
+    """The generation of the spec that was judged."""
     last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
 
 
 class Count(Model):
     ready: int
+    """How many are ready."""
     wanted: int
+    """How many there should be."""
     summary: str
     """`ready/wanted`, for `kubectl get`."""
 
 
 class ClusterStatus(Model):
     observed_generation: int | None = None
+    """The generation of the spec that the operator last saw."""
     conditions: tuple[Condition, ...] = Field((), json_schema_extra=keyed_by("type"))
     """Ready, Linked, Progressing and Degraded."""
     prefill: Count | None = None
+    """Prefill instances. A ready one runs, is attached and has taken its role."""
     decode: Count | None = None
+    """Decode instances, counted in the same way."""
     links: Count | None = None
+    """Links from decode to prefill instances. A ready one is up."""
     revision: str | None = None
     """The revision that new instances get."""
     url: str | None = None

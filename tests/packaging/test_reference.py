@@ -23,6 +23,11 @@ def test_every_value_is_explained():
     assert [row[0] for row in rows if not row[-1].strip(" |")] == []
 
 
+def test_every_field_is_explained():
+    rows = [row for row in PAGE.splitlines() if row.startswith("| `")]
+    assert [row for row in rows if row.endswith("|  |")] == []
+
+
 def test_the_chart_has_the_distributions_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())

@@ -54,6 +54,13 @@ def test_values_reach_the_operators_settings_as_text(cluster):
     assert (settings.router_placement, settings.router_resources) == (PLACEMENT, RESOURCES)
 
 
+@pytest.mark.parametrize("registry", ["Example.com:5000/a_b", "[::1]:5000", "localhost"])
+def test_an_image_may_have_a_port_and_a_digest(cluster, registry):
+    image = {"repository": f"{registry}/pd-cluster", "tag": f"v1.0_rc-1@sha256:{'0a' * 32}"}
+    (agent,) = pod_specs(rendered(cluster, {"image": image}))["agent"]["containers"]
+    assert agent["image"] == "{repository}:{tag}".format(**image)
+
+
 def test_placement_resources_and_pull_secrets_reach_every_pod(cluster):
     own, secrets = PLACEMENT | {"resources": RESOURCES}, [{"name": "123"}]
     values = {"operator": own, "agent": own, "imagePullSecrets": secrets}
@@ -151,6 +158,10 @@ def test_dashboards_are_wrapped_unchanged(cluster):
         ("router: {resources: {limits: {memory: 1GB}}}", "limits/memory"),
         ("router: {resources: {limits: {memroy: 1Gi}}}", "memroy"),
         ("image: {tag: 1.10}", "tag"),
+        ("image: {tag: 'sha256:abc'}", "image/tag"),
+        ("image: {repository: /pdcluster}", "image/repository"),
+        ("image: {repository: 'https://example.com/pdcluster'}", "image/repository"),
+        ("engineImage: {repository: 'example.com/engine:0.1.0'}", "engineImage/repository"),
         ("image: {pullPolicy: always}", "pullPolicy"),
         ("imagePullSecrets: [registry]", "imagePullSecrets/0"),
         ("watchNamespaces: a,b", "watchNamespaces"),

@@ -61,12 +61,14 @@ spec:
           spec:
             properties:
               cluster:
+                description: The PDCluster that it belongs to.
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
               revision:
+                description: The revision of its pods. Only instances of one revision link.
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:
@@ -95,16 +97,20 @@ spec:
                 items:
                   properties:
                     name:
+                      description: The pod's name.
                       type: string
                     uid:
                       description: Only the pod with this uid may attach as this instance.
                       type: string
                     node:
+                      description: The node that it is scheduled to.
                       type: string
                     ip:
                       type: string
+                      description: The pod's address, once it has one.
                     ready:
                       default: false
+                      description: Whether the pod is ready.
                       type: boolean
                     lostAgent:
                       type: string
@@ -128,8 +134,10 @@ spec:
                       items:
                         properties:
                           host:
+                            description: The node's own address.
                             type: string
                           port:
+                            description: The chart's `agent.dataPort`.
                             maximum: 65535
                             minimum: 1
                             type: integer
@@ -165,6 +173,7 @@ spec:
                     type: integer
                 type: object
                 default: {}
+                description: The time limits of the PDCluster's `spec.transfer`.
             required:
             - cluster
             - revision
@@ -185,16 +194,20 @@ spec:
                 type: string
                 description: 'For `kubectl get`: links up of links wanted, or the number that come in.'
               ranks:
+                description: Each rank's last report. It stays when its agent dies.
                 items:
                   properties:
                     rank:
+                      description: The rank's number. The built-in engine has only rank 0.
                       type: integer
                     node:
+                      description: The node of its pod and agent.
                       type: string
                     agent:
                       description: The id of the agent process that wrote this entry.
                       type: string
                     podUid:
+                      description: The pod that this entry is about.
                       type: string
                     role:
                       enum:
@@ -204,11 +217,15 @@ spec:
                       description: Absent while the engine is not attached.
                     observedEpoch:
                       type: integer
+                      description: The last epoch whose role this rank has taken and whose links it has
+                        tried.
                     address:
                       properties:
                         host:
+                          description: The node's own address.
                           type: string
                         port:
+                          description: The chart's `agent.dataPort`.
                           maximum: 65535
                           minimum: 1
                           type: integer
@@ -216,17 +233,22 @@ spec:
                       - host
                       - port
                       type: object
+                      description: The agent's data port, where peers link to this rank.
                     incarnation:
                       type: string
+                      description: Changes with each attach. Leases of an earlier incarnation are void.
                     registeredBytes:
                       type: integer
+                      description: The size of the KV pool that the agent has registered.
                     links:
                       description: Links that this rank makes, as decode.
                       items:
                         properties:
                           peer:
+                            description: The prefill instance at the other end.
                             type: string
                           up:
+                            description: Whether KV can be pulled over the link.
                             type: boolean
                           code:
                             description: The datadist status code of the last attempt, or of the link's
@@ -234,6 +256,7 @@ spec:
                             type: string
                           message:
                             type: string
+                            description: Why the link is down.
                         required:
                         - peer
                         - up
