@@ -78,10 +78,30 @@ def test_a_missing_right_and_an_old_crd(served):
         assert finding["message"].endswith("may not create tokenreviews.authentication.k8s.io")
         (finding,) = found(served, "crds")
         assert finding["message"].endswith("it lacks status.ranks.linkTest")
+        *command, directory = shlex.split(finding["fix"])
+        assert Path(directory).is_absolute()
+        served.kubectl(*command[1:], directory)
+        assert not found(served, "crds")
     finally:
         patch("clusterrole", "pdcluster-agent", op="replace", path="/rules", value=role["rules"])
         served.kubectl("apply", "--server-side", "--force-conflicts", f"--filename={CRDS}")
     eventually(lambda: not found(served, "rbac") and not found(served, "crds"))
+
+
+@pytest.mark.slow
+def test_a_ready_agent_that_cannot_renew_its_lease(served):
+    def allow(*verbs):
+        patch = json.dumps([{"op": "replace", "path": "/rules/0/verbs", "value": verbs}])
+        role = ("role/pdcluster-agent", f"-n{SYSTEM}")
+        served.cluster.kubectl("patch", *role, "--type=json", f"--patch={patch}")
+
+    allow("get")
+    try:
+        eventually(lambda: "has not renewed its Lease" in str(found(served, "agents", "warning")))
+    finally:
+        allow("create", "patch")
+    eventually(lambda: found(served, "agents", "ok"))
+    served.until_ready()
 
 
 @pytest.mark.slow

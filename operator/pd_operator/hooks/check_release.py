@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from functools import partial
 
 from pd_api import process
@@ -45,7 +46,18 @@ async def check_operator(kube: Kube, namespace: str) -> str:
     return f"{pods[0]['metadata']['name']} is ready"
 
 
-async def check_agents(kube: Kube, namespace: str) -> str:
+def _is_held(lease: Body, first_seen: dict[str, str]) -> bool:
+    """A node's clock may be wrong, so a renewal that we witness counts whatever its time."""
+    spec = lease["spec"]
+    if not spec.get("holderIdentity"):
+        return False
+    renewed = spec["renewTime"]
+    witnessed = first_seen.setdefault(lease["metadata"]["name"], renewed) != renewed
+    age = time.time() - datetime.fromisoformat(renewed).timestamp()
+    return bool(witnessed or age <= spec["leaseDurationSeconds"])
+
+
+async def check_agents(kube: Kube, namespace: str, first_seen: dict[str, str]) -> str:
     selector = f"{COMPONENT_LABEL}=agent"
     wanted = sum(
         daemons["status"]["desiredNumberScheduled"]
@@ -60,10 +72,10 @@ async def check_agents(kube: Kube, namespace: str) -> str:
     held = {
         lease["metadata"].get("annotations", {}).get(NODE_ANNOTATION)
         for lease in (await kube.list(resources.LEASES, namespace, selector)).items
-        if lease["spec"].get("holderIdentity")
+        if _is_held(lease, first_seen)
     }
     if silent := sorted({pod["spec"]["nodeName"] for pod in pods} - held):
-        raise CheckError(f"none holds a Lease on {', '.join(silent)}")
+        raise CheckError(f"none renews a Lease on {', '.join(silent)}; read its log")
     await asyncio.gather(*map(_reach_data_port, pods))
     return f"{wanted} are ready, hold their Leases and accept connections"
 
@@ -100,7 +112,7 @@ async def check_release(seconds: float) -> None:
         checks = {
             "CRDs": partial(check_crds, kube),
             "operator": partial(check_operator, kube, namespace),
-            "agents": partial(check_agents, kube, namespace),
+            "agents": partial(check_agents, kube, namespace, {}),
         }
         failed = [
             name for name, check in checks.items() if not await _passes(name, check, deadline)

@@ -1,20 +1,24 @@
 """Whether what the chart installs is there and runs."""
 
 import re
+import shlex
+import time
 from collections.abc import AsyncIterator, Iterator
+from datetime import datetime
 
 import yaml
 
 from pd_api.crd import crd_files
 from pd_api.kube import Body, Resource, resources
 from pd_api.names import COMPONENT_LABEL, NODE_ANNOTATION, VERSION
+from pd_cli.local.packed import CHART
 from pd_cli.plugin.doctor.findings import Finding, failed, ok, some, warning
 from pd_cli.plugin.doctor.survey import Survey
 from pd_cli.plugin.objects import has_condition, is_ready, name_of, title_of, why_not_ready
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 OLDEST_KUBERNETES = (1, 30)
-APPLY_CRDS = "kubectl apply --server-side --force-conflicts -f crds/"
+APPLY_CRDS = f"kubectl apply --server-side --force-conflicts -f {shlex.quote(str(CHART / 'crds'))}"
 INSTALL = "helm install the chart, as docs/install.md shows"
 
 
@@ -100,7 +104,7 @@ async def _agents_of(survey: Survey, daemon_set: Body, pods: list[Body]) -> Asyn
     wanted = daemon_set.get("status", {}).get("desiredNumberScheduled", 0)
     leases = await survey.items(resources.LEASES, namespace, f"{COMPONENT_LABEL}=agent")
     held = {
-        lease["metadata"].get("annotations", {}).get(NODE_ANNOTATION)
+        lease["metadata"].get("annotations", {}).get(NODE_ANNOTATION): lease["spec"]
         for lease in leases
         if lease["spec"].get("holderIdentity")
     }
@@ -110,6 +114,10 @@ async def _agents_of(survey: Survey, daemon_set: Body, pods: list[Body]) -> Asyn
             yield _pod_finding(pod)
         elif pod["spec"]["nodeName"] not in held:
             yield failed(f"{title_of(pod)} holds no Lease", _read_log(pod))
+        elif _has_lapsed(lease := held[pod["spec"]["nodeName"]]):
+            # Only a warning, because the node's clock or ours may be wrong.
+            message = f"{title_of(pod)} has not renewed its Lease since {lease['renewTime']}"
+            yield warning(f"{message}, or a clock is wrong", _read_log(pod))
         else:
             sound += 1
     if len(pods) < max(wanted, 1):
@@ -119,6 +127,11 @@ async def _agents_of(survey: Survey, daemon_set: Body, pods: list[Body]) -> Asyn
         )
     elif sound == len(pods):
         yield ok(f"{title} is ready on {sound} node(s)")
+
+
+def _has_lapsed(lease: Body) -> bool:
+    age = time.time() - datetime.fromisoformat(lease["renewTime"]).timestamp()
+    return age > int(lease["leaseDurationSeconds"])
 
 
 def _read_log(pod: Body) -> str:
