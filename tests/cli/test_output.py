@@ -78,3 +78,10 @@ def test_doctor_knows_a_release_that_watches_some_namespaces(own_state):
     checks = invoke("doctor", config, "-ojson", expect=3).json["checks"]
     (failure,) = (finding for finding in checks if finding["status"] == "failed")
     assert failure["message"] == "other has a PDCluster, but the operator does not watch it"
+
+
+@pytest.mark.parametrize("command", ["chat", "link-test"])
+def test_a_timeout_of_zero_is_bad_usage(command):
+    refused = pdcluster(command, "demo", "--timeout=0s")
+
+    assert (refused.returncode, "above 0" in refused.stderr) == (2, True)

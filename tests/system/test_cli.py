@@ -150,6 +150,8 @@ def test_logs(served):
     last = served.kubectl("logs", decode, "--tail=1")
     assert run(served, "logs", "--role=decode", "--tail=1").out == f"[{decode}/engine] {last}"
     run(served, "logs", "--instance=nobody", expect=4)
+    run(served, "logs", "--instance=nobody", "-coperator", expect=4)
+    run(served, "logs", "--request-id=never", expect=4)
 
 
 def test_link_test_under_load(served):

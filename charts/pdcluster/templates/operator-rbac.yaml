@@ -18,7 +18,7 @@
 - apiGroups: [""]
   resources: [services, serviceaccounts]
   verbs: [list, watch, create, patch]
-# It makes link keys, but can read no Secret.
+# It makes link keys, but has no right to read a Secret.
 - apiGroups: [""]
   resources: [secrets, events]
   verbs: [create]

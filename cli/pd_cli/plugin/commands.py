@@ -11,7 +11,7 @@ from pd_api.base import Role
 from pd_api.link_test import MAX_TEST_BYTES
 from pd_cli.errors import Unhealthy
 from pd_cli.plugin.completion import cluster_names, instance_names
-from pd_cli.plugin.flags import Target, seconds, with_target
+from pd_cli.plugin.flags import Target, positive_seconds, seconds, with_target
 from pd_cli.plugin.terminal import Output
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ Name = Annotated[
 ]
 Format = Annotated[Output, typer.Option("--output", "-o", help="The format.")]
 Timeout = Annotated[
-    float, typer.Option(metavar="TIME", parser=seconds, help="How long to wait, such as 90s or 5m.")
+    float,
+    typer.Option(
+        metavar="TIME", parser=positive_seconds, help="How long to wait, such as 90s or 5m."
+    ),
 ]
 Instance = Annotated[
     str | None, typer.Option(metavar="NAME", autocompletion=instance_names, help="One PDInstance.")

@@ -22,6 +22,12 @@ def seconds(duration: str | float) -> float:
     return sum(float(count) * SECONDS_IN[unit] for count, unit in DURATION_PART.findall(spelled))
 
 
+def positive_seconds(duration: str | float) -> float:
+    if not (parsed := seconds(duration)):
+        raise typer.BadParameter("it must be above 0")
+    return parsed
+
+
 def _flag(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Connection, as in kubectl", **settings)
 

@@ -80,6 +80,8 @@ async def logs(api: Connection, name: str, selection: Selection, output: Output)
         line.show(output)
     if failures := sum(error is not None for error in errors):
         raise CommandError(f"{failures} of {len(sources)} logs could not be read")
+    if selection.request_id and not held:
+        raise NotFound(f"no log of {name} has a line of request {selection.request_id}")
     return True
 
 
@@ -127,6 +129,8 @@ async def _sources(api: Connection, cluster: PDCluster, selection: Selection) ->
         for pod in await api.of_cluster(resources.PODS, cluster)
         if all(pod["metadata"]["labels"].get(k) == v for k, v in wanted.items() if v)
     ]
+    if selection.instance and not pods:
+        return []
     nodes = {pod["spec"].get("nodeName") for pod in pods if _component(pod) == "engine"}
     for component in sorted(selection.components & {"agent", "operator"}):
         labels = f"{COMPONENT_LABEL}={component}"
