@@ -18,13 +18,13 @@ import rattler
 from huggingface_hub import snapshot_download
 
 from pd_cli.local.tools import CHANNEL, PACKAGES, cache_directory
+from tests.support.models import SMOL
 
 ROOT = Path(__file__).parents[2]
 CACHE = cache_directory() / "e2e"
 TOOLS = CACHE / "tools/bin"
 IMAGES = CACHE / "images"
 MODELS = CACHE / "models"
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TAG, NEXT_TAG = "e2e", "e2e-next"  # The second is the same image, to upgrade to.
 BASE, PAUSE = f"localhost/debian:{TAG}", f"localhost/pause:{TAG}"
 TARGETS = {"pdcluster": "localhost/pdcluster", "engine": "localhost/pdcluster-engine"}
@@ -69,7 +69,7 @@ def fetch_kubernetes():
 
 
 def fetch_model():
-    snapshot_download(MODEL, cache_dir=MODELS, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    snapshot_download(SMOL, cache_dir=MODELS, allow_patterns=["*.json", "*.txt", "*.safetensors"])
     run("chmod", "-R", "a+rX", MODELS)
 
 

@@ -13,6 +13,7 @@ from pd_cli.local.logfile import tail
 from pd_cli.local.node.context import log_path
 from pd_cli.local.packed import CHART
 from pd_cli.local.state import StateDir
+from pd_cli.objects import container_statuses, has_condition
 
 RELEASE = "pdcluster"
 NAMESPACE = "pdcluster-system"
@@ -27,11 +28,6 @@ class ChartValues:
     # Contents, not paths: Helm runs in another directory and cannot read the caller's pipes.
     files: list[bytes]
     settings: list[str]
-
-
-def has_condition(body: Body, kind: str) -> bool:
-    conditions = body.get("status", {}).get("conditions") or []
-    return any(c["type"] == kind and c["status"] == "True" for c in conditions)
 
 
 async def apply_crds(kube: Kube, launcher: Launcher) -> None:
@@ -97,8 +93,8 @@ def _describe(pod: Body) -> str:
 
 
 def _raise_if_broken(state: StateDir, pod: Body) -> None:
-    name, status = pod["metadata"]["name"], pod["status"]
-    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+    name = pod["metadata"]["name"]
+    for container in container_statuses(pod):
         waiting = container["state"].get("waiting")
         if waiting and waiting["reason"] not in PASSING_REASONS:
             raise CommandError(f"pod {name} cannot start: {waiting['message']}")

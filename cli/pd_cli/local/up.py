@@ -19,6 +19,7 @@ from pd_cli.local.node.context import node_kubeconfig
 from pd_cli.local.pki import Authority
 from pd_cli.local.state import LINKED_TOOLS, StateDir
 from pd_cli.local.tools import KUBERNETES_VERSION, ensure_tools
+from pd_cli.objects import has_condition
 from pd_cli.progress import Progress
 
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
@@ -120,7 +121,7 @@ async def _unready_api(url: str, authority: Authority) -> str:
 
 async def _unready_node(kube: Kube, name: str) -> str:
     node = await kube.get(resources.NODES, None, name)
-    usable = node and release.has_condition(node, "Ready") and not node["spec"].get("taints")
+    usable = node and has_condition(node, "Ready") and not node["spec"].get("taints")
     return "" if usable else f"{name} is not ready"
 
 

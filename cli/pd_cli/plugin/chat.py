@@ -12,9 +12,9 @@ import aiohttp
 from pd_api.kube import Body, resources
 from pd_api.names import COMPONENT_LABEL, SERVING_PORT
 from pd_cli.errors import CommandError, Unhealthy
+from pd_cli.objects import is_ready
 from pd_cli.plugin import pod_http
 from pd_cli.plugin.connection import Connection
-from pd_cli.plugin.objects import is_ready
 from pd_cli.plugin.terminal import Output, note, safe, show_json
 
 

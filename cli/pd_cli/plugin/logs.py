@@ -14,8 +14,8 @@ from pd_api.kube import API_FAILURES, ApiError, Body, resources
 from pd_api.kube.client import raise_if_refused
 from pd_api.names import COMPONENT_LABEL, INSTANCE_LABEL, ROLE_LABEL
 from pd_cli.errors import CommandError, NotFound
+from pd_cli.objects import container_statuses, name_of
 from pd_cli.plugin.connection import Connection
-from pd_cli.plugin.objects import container_statuses, name_of
 from pd_cli.plugin.terminal import Output, note, safe, show_json
 
 RELIST_SECONDS = 1.0

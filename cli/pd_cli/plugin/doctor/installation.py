@@ -12,9 +12,9 @@ from pd_api.crd import crd_files
 from pd_api.kube import Body, Resource, resources
 from pd_api.names import COMPONENT_LABEL, NODE_ANNOTATION, VERSION
 from pd_cli.local.packed import CHART
+from pd_cli.objects import has_condition, is_ready, name_of, title_of, why_not_ready
 from pd_cli.plugin.doctor.findings import Finding, failed, ok, some, warning
 from pd_cli.plugin.doctor.survey import Survey
-from pd_cli.plugin.objects import has_condition, is_ready, name_of, title_of, why_not_ready
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 OLDEST_KUBERNETES = (1, 30)

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from kubernetes.utils.quantity import parse_quantity
 
 from pd_api.kube import Body, resources
+from pd_cli.objects import title_of
 from pd_cli.plugin.doctor.findings import Finding, failed, ok, warning
 from pd_cli.plugin.doctor.survey import Survey, watched_namespaces
-from pd_cli.plugin.objects import title_of
 from pd_cli.plugin.report import current_condition
 
 ENFORCE = "pod-security.kubernetes.io/enforce"
